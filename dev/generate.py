@@ -4,7 +4,7 @@ import json
 
 from dev.tools import ROOT
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE
-from webhook.config import RULE_IDS
+from webhook.rules import RULE_IDS
 from webhook.writers import ACCOUNTS
 
 TABLES = ROOT / "charts" / "gpuwarden" / "tables.json"

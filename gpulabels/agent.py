@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 
 HEALTHY_LABEL = "gpuwarden.dev/healthy"
+# Beside `healthy=false`: a random id that no other failure has had, or will have.
+FAILURE_LABEL = "gpuwarden.dev/failure"
 PRODUCT_LABEL = "gpuwarden.dev/gpu.product"
 COUNT_LABEL = "gpuwarden.dev/gpu.count"
 MEMORY_LABEL = "gpuwarden.dev/gpu.memory"

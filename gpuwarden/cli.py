@@ -5,13 +5,13 @@ import click
 from kubeio.commands import LazyGroup
 
 SUBCOMMANDS = {
-    "audit": "webhook.commands.audit:audit",
-    "check": "webhook.commands.check:check",
-    "cleanup": "webhook.commands.cleanup:cleanup",
-    "doctor": "webhook.commands.doctor:doctor",
-    "explain": "webhook.commands.explain:explain",
-    "serve": "webhook.commands.serve:serve",
-    "unpause": "webhook.commands.unpause:unpause",
+    "audit": "gpuwarden.commands.audit:audit",
+    "check": "gpuwarden.commands.check:check",
+    "cleanup": "gpuwarden.commands.cleanup:cleanup",
+    "doctor": "gpuwarden.commands.doctor:doctor",
+    "explain": "gpuwarden.commands.explain:explain",
+    "serve": "gpuwarden.commands.serve:serve",
+    "unpause": "gpuwarden.commands.unpause:unpause",
 }
 
 

@@ -1,1 +1,1 @@
-"""Talking to the API server, and the log format that both commands share."""
+"""Talking to the API server, and the plumbing that both commands share: documents, logs and tasks."""

@@ -16,8 +16,8 @@ import urllib3
 
 from kubeio.credentials import connect
 from kubeio.errors import ApiError, UnreachableError
+from kubeio.objects import Json as Json
 
-Json = dict[str, Any]
 Params = Mapping[str, str | int]
 
 JSON = "application/json"

@@ -10,7 +10,7 @@ from typing import IO, Any
 import yaml
 from yaml.composer import Composer
 
-from webhook.findings import shorten
+from kubeio.logs import shorten
 
 # Room for 5,000 nodes. YAML takes about ten times as long as JSON, and more memory.
 MAX_YAML_BYTES = 128 * 2**20

@@ -1,1 +1,5 @@
-"""The command `gpuwarden`: the admission server, its rules, and the fleet tools."""
+"""What `gpuwarden serve` runs: the admission server and its rules."""
+
+from webhook import moved
+
+moved.install()

@@ -13,17 +13,13 @@ from pydantic import (
     field_validator,
 )
 
-from webhook.documents import DocumentError, load_document, read_limited
-from webhook.findings import Action
-from webhook.guard.rules import GuardRule
-from webhook.inject.rules import Injection
-from webhook.inject.settings import InjectionSettings
-from webhook.policy.programs import Programs
-from webhook.policy.rules import AuditRule, PolicyRule
+from kubeio.documents import DocumentError, load_document, read_limited
+from webhook.injection_settings import InjectionSettings
+from webhook.outcomes import Action
+from webhook.programs import Programs
+from webhook.rules import RULE_IDS
 from webhook.settings import Namespace, Section, require_known
 from webhook.writers import Writer, WriterTable
-
-RULE_IDS: tuple[str, ...] = (*GuardRule, *PolicyRule, *AuditRule, *Injection)
 
 _MAX_CONFIG_BYTES = 2**20
 

@@ -2,31 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
-from kubeio.logs import printable
+from kubeio.logs import printable, shorten
+from webhook.outcomes import Action, Outcome
 from webhook.review import Change
 
 PatchOperation = dict[str, Any]
-
-_LONGEST_SHOWN = 80
-
-
-class Action(StrEnum):
-    ENFORCE = "enforce"
-    WARN = "warn"
-    OFF = "off"
-
-
-class Outcome(StrEnum):
-    """From the mildest to the strongest."""
-
-    ALLOWED = "allowed"
-    WARNED = "warned"
-    INJECTED = "injected"
-    REPAIRED = "repaired"
-    DENIED = "denied"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +65,6 @@ def apply_actions(findings: Iterable[Finding], action_of: Callable[[str], Action
         # Nothing of a denied request is stored, so nothing was repaired.
         return tuple(ruling for ruling in rulings if ruling.outcome is not Outcome.REPAIRED)
     return tuple(rulings)
-
-
-def shorten(text: str, limit: int = _LONGEST_SHOWN) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def shown(value: str | None) -> str:

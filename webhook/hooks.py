@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from webhook.config import Config
-from webhook.findings import Finding, Outcome, Ruling, Verdict, shown
+from webhook.findings import Finding, Ruling, Verdict, shown
 from webhook.guard.hook import guard_node
 from webhook.inject.hook import inject_pod
-from webhook.inject.limit_ranges import LimitRanges
-from webhook.policy.cache import CatalogCache
+from webhook.outcomes import Outcome
 from webhook.policy.hook import validate_node
 from webhook.review import BadReviewError, Request
+from webhook.watches.catalog import CatalogCache
+from webhook.watches.limit_ranges import LimitRanges
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,11 @@ from functools import partial
 import msgspec
 
 from webhook.config import Config
-from webhook.findings import Action, Finding, Outcome, Ruling, Verdict
-from webhook.guard.rules import GuardRule
+from webhook.findings import Finding, Ruling, Verdict
 from webhook.hooks import Hook
+from webhook.outcomes import Action, Outcome
 from webhook.review import Request
+from webhook.rules import GuardRule
 from webhook.writers import ACCOUNTS, Writer
 
 # Under NVIDIA's prefix, so that a probe has to pass the same match condition as a real write.

@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from webhook.findings import Outcome, Verdict
+from webhook.findings import Verdict
+from webhook.outcomes import Outcome
 
 # The API server passes on only the first 4,096 characters of a request's warnings.
 _MOST_WARNINGS = 100

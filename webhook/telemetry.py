@@ -4,7 +4,8 @@ import logging
 
 from prometheus_client import Counter, Histogram
 
-from webhook.findings import Ruling, Verdict, shorten
+from kubeio.logs import shorten
+from webhook.findings import Ruling, Verdict
 from webhook.review import Request
 
 log = logging.getLogger(__name__)

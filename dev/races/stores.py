@@ -8,8 +8,8 @@ from dev.reviews import account_user
 from dev.writes import LabelPatch, account_client, write_labels
 from kubeio.client import Client
 from webhook.config import Config
-from webhook.findings import Outcome
 from webhook.guard.hook import guard_write
+from webhook.outcomes import Outcome
 from webhook.review import LabelWrite
 
 

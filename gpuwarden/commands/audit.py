@@ -7,8 +7,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn
 
-from kubeio.commands import CommandError
-from webhook.commands.fleet_options import (
+from gpuwarden.commands.fleet_options import (
     COULD_NOT_LOOK,
     files_option,
     namespace_option,
@@ -16,13 +15,14 @@ from webhook.commands.fleet_options import (
     survey_of,
     target_options,
 )
-from webhook.commands.options import config_option
+from gpuwarden.commands.options import config_option
+from gpuwarden.fleet.audit import FLEET_CHECKS, count_faults, find_problems
+from gpuwarden.fleet.report import as_json, print_report
+from gpuwarden.fleet.selectors import SelectorError, parse_selector
+from gpuwarden.fleet.target import Target
+from gpuwarden.fleet.terminal import stdout_console
+from kubeio.commands import CommandError
 from webhook.config import Config
-from webhook.fleet.audit import FLEET_CHECKS, count_faults, find_problems
-from webhook.fleet.report import as_json, print_report
-from webhook.fleet.selectors import SelectorError, parse_selector
-from webhook.fleet.target import Target
-from webhook.fleet.terminal import stdout_console
 
 
 @click.command()

@@ -6,15 +6,16 @@ from typing import IO
 import click
 import msgspec
 
+from gpuwarden.commands.options import config_option
+from gpuwarden.manifests import ManifestError, as_reviews
 from kubeio.commands import CommandError
+from kubeio.documents import DocumentError, load_documents, read_limited
 from kubeio.logs import configure_logging, printable
-from webhook.commands.options import config_option
 from webhook.config import Config
-from webhook.documents import DocumentError, load_documents, read_limited
-from webhook.findings import Outcome, Verdict, shown
+from webhook.findings import Verdict, shown
 from webhook.hooks import build_hooks, route_of
 from webhook.inject.hook import UNREADABLE
-from webhook.inject.manifest import ManifestError, as_reviews
+from webhook.outcomes import Outcome
 from webhook.review import MAX_REVIEW_BYTES, BadReviewError, Request, parse_review
 from webhook.telemetry import describe
 

@@ -6,12 +6,12 @@ import click
 
 from gpulabels import agent, keys
 from gpulabels.deploy import Pause, paused_keys
+from gpuwarden.commands.fleet_options import target_options
+from gpuwarden.fleet.target import Target
 from kubeio.client import METADATA_LIST, Client, Json, Params, PatchType
 from kubeio.commands import CommandError
 from kubeio.errors import ApiError
 from kubeio.logs import printable
-from webhook.commands.fleet_options import target_options
-from webhook.fleet.target import Target
 
 _NODES = "/api/v1/nodes"
 _AGENT_PODS: Params = {

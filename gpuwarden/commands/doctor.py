@@ -6,13 +6,13 @@ from dataclasses import asdict
 
 import click
 
+from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
+from gpuwarden.doctor.examination import examine
+from gpuwarden.doctor.installation import AmbiguousError
+from gpuwarden.doctor.results import Result, Status
+from gpuwarden.fleet.target import Target
 from kubeio.commands import CommandError
 from kubeio.logs import printable
-from webhook.commands.fleet_options import COULD_NOT_LOOK, target_options
-from webhook.doctor.examination import examine
-from webhook.doctor.installation import AmbiguousError
-from webhook.doctor.results import Result, Status
-from webhook.fleet.target import Target
 
 _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILED: "red"}
 

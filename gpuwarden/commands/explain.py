@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from webhook.commands.fleet_options import (
+from gpuwarden.commands.fleet_options import (
     files_option,
     namespace_option,
     open_source,
@@ -12,11 +12,11 @@ from webhook.commands.fleet_options import (
     survey_of,
     target_options,
 )
-from webhook.commands.options import config_option
+from gpuwarden.commands.options import config_option
+from gpuwarden.fleet.explanation import print_explanation
+from gpuwarden.fleet.target import Target
+from gpuwarden.fleet.terminal import stdout_console
 from webhook.config import Config
-from webhook.fleet.explanation import print_explanation
-from webhook.fleet.target import Target
-from webhook.fleet.terminal import stdout_console
 
 
 @click.command()

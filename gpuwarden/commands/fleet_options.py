@@ -7,15 +7,16 @@ from typing import IO
 import click
 from pydantic import TypeAdapter, ValidationError
 
+from gpuwarden.fleet.nodes import Node
+from gpuwarden.fleet.saved import SavedSource
+from gpuwarden.fleet.source import ClusterSource, Source
+from gpuwarden.fleet.survey import NoSuchNodeError, Survey
+from gpuwarden.fleet.target import Target
 from kubeio.commands import CommandError
+from kubeio.documents import DocumentError
+from kubeio.logs import shorten
 from webhook.config import Config
-from webhook.documents import DocumentError
-from webhook.findings import shorten, shown
-from webhook.fleet.nodes import Node
-from webhook.fleet.saved import SavedSource
-from webhook.fleet.source import ClusterSource, Source
-from webhook.fleet.survey import NoSuchNodeError, Survey
-from webhook.fleet.target import Target
+from webhook.findings import shown
 from webhook.settings import Namespace
 
 COULD_NOT_LOOK = 2

@@ -2,18 +2,18 @@
 
 import click
 
+from gpuwarden.commands.certificate_options import certificate_options
+from gpuwarden.commands.options import config_option
 from kubeio.logs import configure_logging
 from webhook.app import create_app
-from webhook.commands.certificate_options import certificate_options
-from webhook.commands.options import config_option
 from webhook.config import Config
-from webhook.findings import Action
 from webhook.hooks import build_hooks
-from webhook.inject.limit_ranges import LimitRanges
-from webhook.inject.rules import Injection
-from webhook.policy.cache import CatalogCache
+from webhook.outcomes import Action
 from webhook.probe import answering_probes
+from webhook.rules import Injection
 from webhook.server import Certificates, run_server
+from webhook.watches.catalog import CatalogCache
+from webhook.watches.limit_ranges import LimitRanges
 
 
 @click.command()

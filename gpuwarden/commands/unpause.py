@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import click
 
+from gpuwarden.commands.fleet_options import namespace_option, read_node, survey_of, target_options
+from gpuwarden.commands.options import config_option
+from gpuwarden.fleet.nodes import Node
+from gpuwarden.fleet.pauses import Hold, holds_on, lifted
+from gpuwarden.fleet.source import NODES, ClusterSource
+from gpuwarden.fleet.survey import Survey
+from gpuwarden.fleet.target import Target
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.errors import ApiError
 from kubeio.logs import printable
-from webhook.commands.fleet_options import namespace_option, read_node, survey_of, target_options
-from webhook.commands.options import config_option
 from webhook.config import Config
-from webhook.fleet.nodes import Node
-from webhook.fleet.pauses import Hold, holds_on, lifted
-from webhook.fleet.source import NODES, ClusterSource
-from webhook.fleet.survey import Survey
-from webhook.fleet.target import Target
 
 _NOT_LIFTED = 1
 _MOST_TRIES = 5

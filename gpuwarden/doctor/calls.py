@@ -1,11 +1,11 @@
 """Is each hook really called?"""
 
+from gpuwarden.doctor.diagnosis import likely_cause
+from gpuwarden.doctor.dry_runs import DryRun, NoTargetError, dry_run_for
+from gpuwarden.doctor.installation import RegisteredHook
+from gpuwarden.doctor.results import Result, Status
 from kubeio.client import Client
 from kubeio.errors import ApiError
-from webhook.doctor.diagnosis import likely_cause
-from webhook.doctor.dry_runs import DryRun, NoTargetError, dry_run_for
-from webhook.doctor.installation import RegisteredHook
-from webhook.doctor.results import Result, Status
 from webhook.probe import Answer, read_answer
 
 # One slow call should not read as an outage, nor one lucky call as health.

@@ -1,8 +1,8 @@
 """The likeliest reason why a hook is not called."""
 
+from gpuwarden.doctor.installation import RegisteredHook
 from kubeio.client import Client
 from kubeio.errors import ApiError
-from webhook.doctor.installation import RegisteredHook
 
 _OTHER_CAUSES = (
     "Check that the control plane may reach the webhook's port (firewall, NetworkPolicy, hostNetwork), and "

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from gpuwarden.doctor.installation import RegisteredHook
 from kubeio.client import METADATA_LIST, Client, Json
-from webhook.doctor.installation import RegisteredHook
 from webhook.hooks import MUTATE_PODS
 from webhook.probe import PROBE_LABEL, probe_value
 

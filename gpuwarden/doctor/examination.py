@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator
 
+from gpuwarden.doctor.calls import check_hook
+from gpuwarden.doctor.installation import RegisteredHook, registered_hooks
+from gpuwarden.doctor.operator import OPERATOR, check_operator
+from gpuwarden.doctor.results import Result, Status
+from gpuwarden.doctor.stale_write import STALE_WRITE, check_stale_write
 from kubeio.client import Client
-from webhook.doctor.calls import check_hook
-from webhook.doctor.installation import RegisteredHook, registered_hooks
-from webhook.doctor.operator import OPERATOR, check_operator
-from webhook.doctor.results import Result, Status
-from webhook.doctor.stale_write import STALE_WRITE, check_stale_write
 from webhook.hooks import MUTATE_NODES
 from webhook.probe import Answer
 

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
+from gpuwarden.doctor.results import Result, Status
+from gpuwarden.fleet.operator import OWN_SELECTORS, find_operator
+from gpuwarden.fleet.source import DEPLOYMENTS, ClusterSource
 from kubeio.client import Client
 from kubeio.errors import ApiError
-from webhook.doctor.results import Result, Status
-from webhook.fleet.operator import OWN_SELECTORS, find_operator
-from webhook.fleet.source import DEPLOYMENTS, ClusterSource
 from webhook.probe import Answer
 from webhook.writers import any_of
 

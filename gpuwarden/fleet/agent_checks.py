@@ -7,13 +7,14 @@ from datetime import UTC, datetime, timedelta
 from gpulabels.agent import HEALTHY_CONDITION, HEALTHY_LABEL, HEARTBEAT_SECONDS, STUCK_CONDITION
 from gpulabels.deploy import Pause
 from gpulabels.keys import GPU_PRESENT, GPU_PRODUCT
+from gpuwarden.fleet.nodes import Node
+from gpuwarden.fleet.pauses import Owner
+from gpuwarden.fleet.problems import Problem
+from gpuwarden.fleet.source import DAEMON_SETS, NODES
+from gpuwarden.fleet.survey import Survey
 from kubeio.errors import ApiError
-from webhook.fleet.nodes import Node
-from webhook.fleet.pauses import Owner
-from webhook.fleet.problems import Problem
-from webhook.fleet.source import DAEMON_SETS, NODES
-from webhook.fleet.survey import Survey
-from webhook.policy.rules import AuditRule, Severity
+from webhook.outcomes import Severity
+from webhook.rules import AuditRule
 
 _SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
 _AGENT = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=agent"

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from webhook.findings import Action
-from webhook.fleet import agent_checks, label_checks, pod_checks, state_checks
-from webhook.fleet.problems import Check, Problem
-from webhook.fleet.survey import Survey
-from webhook.policy.rules import Severity
+from gpuwarden.fleet import agent_checks, label_checks, pod_checks, state_checks
+from gpuwarden.fleet.problems import Check, Problem
+from gpuwarden.fleet.survey import Survey
+from webhook.outcomes import Action, Severity
 
 # These read only `survey.nodes`, so `explain` runs them for its one node.
 NODE_CHECKS: Sequence[Check] = (

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from webhook.fleet.target import Target
+from gpuwarden.fleet.target import Target
 from webhook.policy.catalog import ClusterPolicy
 
 

@@ -3,15 +3,17 @@
 from collections.abc import Iterator, Mapping
 
 from webhook.config import Config
-from webhook.findings import Action, shown
+from webhook.findings import shown
 from webhook.inject.hook import find_injections
-from webhook.inject.limit_ranges import LimitRanges
 from webhook.inject.pod import Container, Pod
 from webhook.inject.preflight import AGENT_URL
 from webhook.inject.record import read_record
-from webhook.inject.rules import USES_OUR_IMAGE, Injection
+from webhook.inject.rules import USES_OUR_IMAGE
 from webhook.inject.takeover import AGENT, SUBCOMMAND_OF
 from webhook.inject.vgpu import COMPONENT, extra_variables
+from webhook.outcomes import Action
+from webhook.rules import Injection
+from webhook.watches.limit_ranges import LimitRanges
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 

@@ -7,12 +7,12 @@ from rich.console import Console
 from gpulabels import keys
 from gpulabels.settings import STATE_KEY_OF
 from gpulabels.upgrade import UPGRADE_REQUIRED
+from gpuwarden.fleet.audit import NODE_CHECKS, find_problems
+from gpuwarden.fleet.nodes import AGENT_CONDITIONS, Node
+from gpuwarden.fleet.reasons import operand_reasons, workload_of
+from gpuwarden.fleet.survey import Survey
+from gpuwarden.fleet.terminal import Command, plain, say, section, table
 from webhook.findings import shown
-from webhook.fleet.audit import NODE_CHECKS, find_problems
-from webhook.fleet.nodes import AGENT_CONDITIONS, Node
-from webhook.fleet.reasons import operand_reasons, workload_of
-from webhook.fleet.survey import Survey
-from webhook.fleet.terminal import Command, plain, say, section, table
 
 
 def print_explanation(console: Console, survey: Survey, node: Node) -> None:

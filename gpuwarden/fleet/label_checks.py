@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator
 
 from gpulabels.deploy import paused_keys
 from gpulabels.keys import NVIDIA_PREFIX, Labels
-from kubeio.client import Json
-from webhook.fleet.problems import Problem
-from webhook.fleet.saved import required_values
-from webhook.fleet.selectors import parse_selector
-from webhook.fleet.source import NODE_POOLS
-from webhook.fleet.survey import Survey
-from webhook.policy.catalog import dig
+from gpuwarden.fleet.problems import Problem
+from gpuwarden.fleet.saved import required_values
+from gpuwarden.fleet.selectors import parse_selector
+from gpuwarden.fleet.source import NODE_POOLS
+from gpuwarden.fleet.survey import Survey
+from kubeio.objects import Json, dig
+from webhook.outcomes import Severity
+from webhook.policy.flaws import Flaw
 from webhook.policy.judge import flaws_of
-from webhook.policy.rules import AuditRule, Flaw, PolicyRule, Severity
+from webhook.rules import AuditRule, PolicyRule
 
 
 def node_labels(survey: Survey) -> Iterator[Problem]:

@@ -10,9 +10,7 @@ from typing import Any, Self
 from gpulabels.agent import HEALTHY_CONDITION, STUCK_CONDITION
 from gpulabels.deploy import Pause
 from gpulabels.keys import DEPLOY_PREFIX, NVIDIA_PREFIX, Labels
-from kubeio.client import Json
-from webhook.fleet.saved import listed
-from webhook.policy.catalog import dig
+from kubeio.objects import Json, dig, listed
 from webhook.writers import PAUSE_OF, WriterTable
 
 AGENT_CONDITIONS = (HEALTHY_CONDITION, STUCK_CONDITION)

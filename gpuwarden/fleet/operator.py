@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from gpuwarden.fleet.source import ACCOUNTS, DEPLOYMENTS, PODS, POLICIES, Resource, Source
 from kubeio.errors import ApiError
-from webhook.fleet.source import ACCOUNTS, DEPLOYMENTS, PODS, POLICIES, Resource, Source
-from webhook.policy.catalog import dig
+from kubeio.objects import dig
 from webhook.writers import WriterTable
 
 OWN_SELECTORS = ("app=gpu-operator", "app.kubernetes.io/component=gpu-operator")

@@ -14,7 +14,7 @@ from gpulabels.keys import (
     Labels,
     deploy_key,
 )
-from webhook.fleet.nodes import OperandPod
+from gpuwarden.fleet.nodes import OperandPod
 
 # These two write `pending` before they pause, and a final state only when they have stopped.
 _STATE_KEYS = {Pause.MIG: MIG_CONFIG_STATE, Pause.VGPU: VGPU_CONFIG_STATE}

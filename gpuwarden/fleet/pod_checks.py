@@ -6,23 +6,22 @@ from contextlib import suppress
 import msgspec
 from pydantic import ValidationError
 
-from kubeio.client import Json
+from gpuwarden.fleet import drift
+from gpuwarden.fleet.problems import Problem
+from gpuwarden.fleet.source import CONFIG_MAPS, NAMESPACES, PODS, Resource
+from gpuwarden.fleet.survey import Survey
+from kubeio.documents import DocumentError, load_document
 from kubeio.errors import ApiError
+from kubeio.objects import Json, dig, listed
 from kubeio.watch import Listed
 from webhook.config import Config
-from webhook.documents import DocumentError, load_document
-from webhook.fleet.problems import Problem
-from webhook.fleet.saved import listed
-from webhook.fleet.source import CONFIG_MAPS, NAMESPACES, PODS, Resource
-from webhook.fleet.survey import Survey
-from webhook.inject import drift
 from webhook.inject.hook import UNREADABLE_ERRORS, is_left_alone, is_operand, operand_namespaces
-from webhook.inject.limit_ranges import LimitRanges
 from webhook.inject.pod import Pod
 from webhook.inject.preflight import OPTED_IN, PREFLIGHT_KEY
-from webhook.policy.catalog import dig
-from webhook.policy.rules import AuditRule, Severity
+from webhook.outcomes import Severity
 from webhook.review import Object
+from webhook.rules import AuditRule
+from webhook.watches.limit_ranges import LimitRanges
 
 _LIMIT_RANGES = Resource("LimitRange", "limitranges")
 _WEBHOOKS_CONFIG = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=webhook"

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from webhook.fleet.survey import Survey
-from webhook.policy.rules import Severity
+from gpuwarden.fleet.survey import Survey
+from webhook.outcomes import Severity
 
 
 @dataclass(frozen=True, slots=True)

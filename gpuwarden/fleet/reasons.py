@@ -18,8 +18,8 @@ from gpulabels.operands import (
     is_on,
     setting_of,
 )
+from gpuwarden.fleet.nodes import OperandPod
 from webhook.findings import shown
-from webhook.fleet.nodes import OperandPod
 from webhook.policy.catalog import ClusterPolicy
 
 # The section of ClusterPolicy whose `enabled` decides whether the operand has a DaemonSet at all.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from rich.console import Console, Group
 
-from kubeio.client import Json
-from webhook.fleet.audit import count_faults
-from webhook.fleet.problems import Problem
-from webhook.fleet.survey import Survey
-from webhook.fleet.terminal import Command, badge, plain, say, section, table
+from gpuwarden.fleet.audit import count_faults
+from gpuwarden.fleet.problems import Problem
+from gpuwarden.fleet.survey import Survey
+from gpuwarden.fleet.terminal import Command, badge, plain, say, section, table
+from kubeio.objects import Json
 
 _FORMAT_VERSION = 1
 _MOST_SHOWN = 10

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import IO, Any
 
-from kubeio.client import Json
-from webhook.documents import DocumentError, load_documents, read_limited
-from webhook.findings import shorten
-from webhook.fleet.selectors import parse_selector
-from webhook.fleet.source import NODE_POOLS, NODES, RESOURCES, Resource
-from webhook.policy.catalog import dig
+from gpuwarden.fleet.selectors import parse_selector
+from gpuwarden.fleet.source import NODE_POOLS, NODES, RESOURCES, Resource
+from kubeio.documents import DocumentError, load_documents, read_limited
+from kubeio.logs import shorten
+from kubeio.objects import Json, dig, listed
 
 MAX_FILE_BYTES = 512 * 2**20
 
@@ -99,12 +98,6 @@ def _check_labelled(kind: str, name: Any, document: Json) -> None:
                 f"{kind} {shorten(name)}: the label {shorten(str(key))} is not text, which the API server "
                 "refuses too; put it in quotes"
             )
-
-
-def listed(value: Any, *path: str) -> list[Any]:
-    """The nested list, or an empty one."""
-    found = dig(value, *path)
-    return found if isinstance(found, list) else []
 
 
 def required_values(pool: Json) -> list[tuple[str, list[str]]]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import quote
 
-from kubeio.client import Client, Json
+from kubeio.client import Client
 from kubeio.errors import ApiError, UnreachableError
+from kubeio.objects import Json
 
 
 @dataclass(frozen=True)

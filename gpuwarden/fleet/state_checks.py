@@ -6,12 +6,13 @@ from gpulabels import keys
 from gpulabels.operands import ALL_OPERANDS
 from gpulabels.settings import STATE_KEY_OF
 from gpulabels.upgrade import UPGRADE_FAILED, UPGRADE_REQUIRED
+from gpuwarden.fleet.nodes import Node
+from gpuwarden.fleet.pauses import Owner
+from gpuwarden.fleet.problems import Problem
+from gpuwarden.fleet.survey import Survey
 from webhook.findings import shown
-from webhook.fleet.nodes import Node
-from webhook.fleet.pauses import Owner
-from webhook.fleet.problems import Problem
-from webhook.fleet.survey import Survey
-from webhook.policy.rules import AuditRule, Severity
+from webhook.outcomes import Severity
+from webhook.rules import AuditRule
 from webhook.writers import ACCOUNTS, Writer
 
 _MANAGER_OF = {

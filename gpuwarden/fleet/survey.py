@@ -5,15 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from gpuwarden.fleet.cures import Cures
+from gpuwarden.fleet.nodes import Node, OperandPod
+from gpuwarden.fleet.operator import OperatorPlace, find_operator
+from gpuwarden.fleet.pauses import Hold, holds_on
+from gpuwarden.fleet.source import CONFIG_MAPS, NODES, PODS, POLICIES, Source
+from gpuwarden.fleet.target import Target
 from kubeio.errors import ApiError
+from kubeio.objects import dig
 from webhook.config import Config
-from webhook.fleet.cures import Cures
-from webhook.fleet.nodes import Node, OperandPod
-from webhook.fleet.operator import OperatorPlace, find_operator
-from webhook.fleet.pauses import Hold, holds_on
-from webhook.fleet.source import CONFIG_MAPS, NODES, PODS, POLICIES, Source
-from webhook.fleet.target import Target
-from webhook.policy.catalog import Catalog, ClusterPolicy, dig
+from webhook.policy.catalog import Catalog, ClusterPolicy
 from webhook.policy.configmaps import offer_of
 
 # Past this, one list of the namespace's pods is cheaper than one for each node.

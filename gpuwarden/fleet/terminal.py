@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from kubeio.logs import printable
-from webhook.policy.rules import Severity
+from webhook.outcomes import Severity
 
 _WIDTH_IN_A_PIPE = 160
 _STYLES = {Severity.FAULT: "bold red", Severity.WARNING: "yellow"}

@@ -27,12 +27,12 @@ from dev.processes import free_port
 from dev.tools import own_command
 from dev.webhook import guarded
 from dev.writes import account_client, write_labels
+from gpuwarden.fleet.source import ClusterSource
+from gpuwarden.fleet.survey import Survey
 from kubeio.client import Client
 from tests.support.api_relay import ApiRelay
 from tests.support.fleet import assert_one_line, found, gpuwarden, node
 from webhook.config import Config
-from webhook.fleet.source import ClusterSource
-from webhook.fleet.survey import Survey
 
 D = "nvidia.com/gpu.deploy."
 PLUGIN, DCGM = D + "device-plugin", D + "dcgm"

@@ -10,8 +10,8 @@ from click.testing import CliRunner
 from dev.chart import render
 from dev.operand_pods import device_plugin_pod, gpu_pod, operator_validator_pod, vgpu_device_manager_pod
 from dev.webhook import guarded
+from gpuwarden.cli import main
 from tests.support.pod_admission import namespace, opted_in
-from webhook.cli import main
 
 OPERATOR = "gpu-operator"
 OWNER = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "owner", "uid": "1", "controller": True}

@@ -11,9 +11,9 @@ from dev.control_plane import NODES
 from dev.demo import gpu_failure
 from dev.nvml import Mig, h100s
 from dev.tools import own_command
+from gpuwarden.commands.cleanup import _clean
 from kubeio.client import Client
 from tests.support.gpu_agent import FAST, labels, patch_metadata, patch_status, set_labels
-from webhook.commands.cleanup import _clean
 
 OTHERS = {
     "nvidia.com/gpu.deploy.driver": "true",

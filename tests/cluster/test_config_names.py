@@ -9,7 +9,7 @@ from dev.processes import wait_until
 from dev.reviews import node_review
 from dev.webhook import Webhook
 from tests.support.api_relay import ApiRelay
-from webhook.policy.cache import _Followed
+from webhook.watches.catalog import _Followed
 
 NAMESPACE = "config-names"
 MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
@@ -126,7 +126,7 @@ def test_a_missing_crd_is_asked_for_ever_less_often(own_plane, monkeypatch):
         if len(rests) == 10:
             raise InterruptedError
 
-    monkeypatch.setattr("webhook.policy.cache.sleep", rest)
+    monkeypatch.setattr("webhook.watches.catalog.sleep", rest)
     monkeypatch.setattr("kubeio.watch._FIRST_DELAY", 0)
     with pytest.raises(InterruptedError):
         _Followed("/apis/nvidia.com/v1/clusterpolicies", "ClusterPolicy", dict).follow(own_plane.admin)

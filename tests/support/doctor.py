@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from click.testing import CliRunner
 
-from webhook.cli import main
+from gpuwarden.cli import main
 
 NAMESPACE = "nvidia"
 VALUES = {"operatorNamespace": NAMESPACE}

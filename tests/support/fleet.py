@@ -5,7 +5,7 @@ import json
 from click.testing import CliRunner
 
 from dev.operator_objects import CONTAINER_NODE
-from webhook.cli import main
+from gpuwarden.cli import main
 
 
 def gpuwarden(*arguments, stdin=None, kubeconfig=None, columns=400):

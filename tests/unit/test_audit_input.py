@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from dev.operator_objects import node_pool
+from kubeio.documents import load_documents
 from tests.support.fleet import assert_one_line, found, gpuwarden, kubectl_list, node
-from webhook.documents import load_documents
 
 FAULT = {"nvidia.com/gpu.deploy.dcgm": "no"}
 A, B = node("a", FAULT | {"pool": "x"}), node("b", FAULT)

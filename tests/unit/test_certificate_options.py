@@ -1,7 +1,7 @@
 import pytest
 from click.testing import CliRunner
 
-from webhook.cli import main
+from gpuwarden.cli import main
 
 OWN_CA = ["--ca-secret=ca", "--namespace=system", "--service=webhook", "--webhook-configuration=hooks"]
 

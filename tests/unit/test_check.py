@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from dev.reviews import account_user, node_review
 from dev.tools import ROOT
-from webhook.cli import main
+from gpuwarden.cli import main
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 STALE = node_review(account_user("gpu-operator"), {PLUGIN: "false"}, {PLUGIN: "true"})

@@ -17,8 +17,8 @@ from dev.operand_pods import (
     validator,
     vgpu_device_manager_pod,
 )
+from gpuwarden.cli import main
 from nodeagent.commands.config_sync import config_sync
-from webhook.cli import main
 from webhook.config import Config
 from webhook.hooks import build_hooks
 from webhook.inject.quantity import amount

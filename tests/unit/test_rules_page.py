@@ -9,11 +9,12 @@ import pytest
 from dev.operator_objects import cluster_policy, mig_config_map
 from dev.reviews import account_user, node_review
 from dev.tools import ROOT
-from webhook.config import RULE_IDS, Config
+from webhook.config import Config
 from webhook.hooks import build_hooks, route_of
 from webhook.policy.catalog import Catalog, ClusterPolicy
 from webhook.policy.configmaps import offer_of
 from webhook.review import parse_review
+from webhook.rules import RULE_IDS
 
 PAGE = (ROOT / "docs" / "rules.md").read_text()
 TABLES = [

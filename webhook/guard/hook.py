@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from webhook.config import Config
-from webhook.findings import Finding, Outcome, Ruling, Verdict, apply_actions, pointer
+from webhook.findings import Finding, Ruling, Verdict, apply_actions, pointer
 from webhook.guard.managers import judge_manager
 from webhook.guard.operator import judge_operator
+from webhook.outcomes import Outcome
 from webhook.review import LabelWrite, Request
 from webhook.writers import PAUSE_OF, Writer
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from gpulabels.deploy import DeployValue, Pause
 from gpulabels.keys import MAX_VALUE_LENGTH, deploy_key, is_deploy_key
 from webhook.findings import Finding
-from webhook.guard.rules import GuardRule, repair
+from webhook.guard.repairs import repair
 from webhook.review import Change, LabelWrite
+from webhook.rules import GuardRule
 
 _DRIVER = deploy_key("driver")
 _VGPU_DEVICE_MANAGER = deploy_key("vgpu-device-manager")

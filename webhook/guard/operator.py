@@ -8,9 +8,12 @@ from collections.abc import Iterator
 
 from gpulabels.keys import MIG_CONFIG, UPGRADE_STATE, is_deploy_key
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE, UPGRADE_REQUIRED
-from webhook.findings import Finding, Outcome, shorten, shown
-from webhook.guard.rules import GuardRule, repair
+from kubeio.logs import shorten
+from webhook.findings import Finding, shown
+from webhook.guard.repairs import repair
+from webhook.outcomes import Outcome
 from webhook.review import Change, LabelWrite
+from webhook.rules import GuardRule
 
 
 def judge_operator(write: LabelWrite) -> Iterator[Finding]:

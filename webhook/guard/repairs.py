@@ -1,18 +1,10 @@
-"""The guard's rule ids, and the finding that sets a label right."""
+"""The finding that sets a label right."""
 
-from enum import StrEnum
-
-from webhook.findings import Finding, Outcome, PatchOperation, pointer, shorten, shown
+from kubeio.logs import shorten
+from webhook.findings import Finding, PatchOperation, pointer, shown
+from webhook.outcomes import Outcome
 from webhook.review import Change
-
-
-class GuardRule(StrEnum):
-    OPERATOR_OVERWRITE = "operator-stale-overwrite"
-    OPERATOR_UPGRADE = "operator-stale-upgrade"
-    OPERATOR_OPT_OUT = "operator-opt-out"
-    MANAGER_OPT_OUT = "manager-opt-out"
-    MANAGER_UNSET = "manager-unset-label"
-    MANAGER_OWN_PAUSE = "manager-own-pause"
+from webhook.rules import GuardRule
 
 
 def repair(rule: GuardRule, change: Change, kept: str | None, reason: str) -> Finding:

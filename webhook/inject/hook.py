@@ -5,25 +5,27 @@ from dataclasses import replace
 
 import msgspec
 
+from kubeio.logs import shorten
 from webhook.config import Config
-from webhook.findings import Finding, Outcome, Ruling, Verdict, apply_actions, shorten
-from webhook.inject.limit_ranges import LimitRanges
+from webhook.findings import Finding, Ruling, Verdict, apply_actions
+from webhook.inject.bounds import BoundsByNamespace
 from webhook.inject.patches import append
 from webhook.inject.pod import Container, Pod
 from webhook.inject.preflight import gpu_container, inject_preflight
 from webhook.inject.quantity import QuantityError
 from webhook.inject.record import write_record
 from webhook.inject.rules import USES_OUR_IMAGE, skipped
-from webhook.inject.settings import InjectionSettings
 from webhook.inject.takeover import inject_config_sync, inject_plugin_validator
 from webhook.inject.vgpu import inject_vgpu_validator
+from webhook.injection_settings import InjectionSettings
+from webhook.outcomes import Outcome
 from webhook.review import Request
 
 UNREADABLE = "unreadable-pod"
 UNREADABLE_ERRORS = (msgspec.ValidationError, QuantityError, RecursionError)
 
 
-def inject_pod(request: Request, config: Config, limit_ranges: LimitRanges) -> Verdict:
+def inject_pod(request: Request, config: Config, limit_ranges: BoundsByNamespace) -> Verdict:
     writer = "operand" if request.namespace in operand_namespaces(config) else "workload"
     if request.operation != "CREATE" or request.sub_resource or request.object is None:
         return Verdict(writer)
@@ -64,7 +66,7 @@ def _has_an_operands_mark(container: Container) -> bool:
     )
 
 
-def find_injections(pod: Pod, config: Config, limit_ranges: LimitRanges) -> Iterator[Finding]:
+def find_injections(pod: Pod, config: Config, limit_ranges: BoundsByNamespace) -> Iterator[Finding]:
     """What the pod still lacks. The API server, not we, knows whether its namespace asks for preflight."""
     if is_left_alone(pod):
         return

@@ -6,13 +6,14 @@ from typing import Any
 
 from gpulabels.agent import HEALTHY_LABEL
 from webhook.findings import Finding, PatchOperation, shown
-from webhook.inject.limit_ranges import Bounds
+from webhook.inject.bounds import Bounds
 from webhook.inject.patches import NODE_NAME, append, put, unused_name
 from webhook.inject.pod import Container, Pod, Resources, Spec
 from webhook.inject.quantity import MIB, Quantity, amount
-from webhook.inject.rules import Injection, injected, skipped
-from webhook.inject.settings import InjectionSettings
+from webhook.inject.rules import injected, skipped
 from webhook.inject.takeover import AGENT, SUBCOMMAND_OF
+from webhook.injection_settings import InjectionSettings
+from webhook.rules import Injection
 
 # A namespace opts in with this label, and a pod opts out with this annotation.
 PREFLIGHT_KEY = "gpuwarden.dev/preflight"

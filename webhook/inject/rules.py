@@ -1,17 +1,10 @@
-"""The injections' ids, and their findings."""
+"""The findings of the injections."""
 
 from collections.abc import Iterable
-from enum import StrEnum
 
-from webhook.findings import Finding, Outcome, PatchOperation
-
-
-class Injection(StrEnum):
-    VGPU_VALIDATOR = "inject-vgpu-validator"
-    PLUGIN_VALIDATOR = "inject-plugin-validator"
-    CONFIG_SYNC = "inject-config-sync"
-    PREFLIGHT = "inject-preflight"
-
+from webhook.findings import Finding, PatchOperation
+from webhook.outcomes import Outcome
+from webhook.rules import Injection
 
 # The vGPU validator runs from NVIDIA's image.
 USES_OUR_IMAGE = frozenset(Injection) - {Injection.VGPU_VALIDATOR}

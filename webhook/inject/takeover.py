@@ -6,8 +6,9 @@ from webhook.findings import Finding, PatchOperation, shown
 from webhook.inject.patches import put, remove, set_security
 from webhook.inject.pod import Container, Spec
 from webhook.inject.quantity import MIB, amount
-from webhook.inject.rules import Injection, injected, skipped
-from webhook.inject.settings import InjectionSettings
+from webhook.inject.rules import injected, skipped
+from webhook.injection_settings import InjectionSettings
+from webhook.rules import Injection
 
 AGENT = "gpuwarden-agent"
 SUBCOMMAND_OF = {

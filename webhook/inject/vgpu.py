@@ -8,7 +8,8 @@ from typing import Any
 from webhook.findings import Finding, PatchOperation, shown
 from webhook.inject.patches import NODE_NAME, append, put, replace_entries, set_security, unused_name
 from webhook.inject.pod import Container, Spec
-from webhook.inject.rules import Injection, injected, skipped
+from webhook.inject.rules import injected, skipped
+from webhook.rules import Injection
 
 COMPONENT = "vgpu-manager"
 

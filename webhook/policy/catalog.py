@@ -2,24 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from gpulabels.keys import MIG_CONFIG, PLUGIN_CONFIG, VGPU_CONFIG
 from gpulabels.operands import CONTAINER, OPERANDS_OF
-from kubeio.client import Json
+from kubeio.objects import Json, dig
 from webhook.policy.configmaps import Layout, Offer
 
 CLUSTER_POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
 
 _SECTIONS = {MIG_CONFIG: "migManager", PLUGIN_CONFIG: "devicePlugin", VGPU_CONFIG: "vgpuDeviceManager"}
 _DEFAULT_MAPS = {MIG_CONFIG: "default-mig-parted-config", VGPU_CONFIG: "default-vgpu-devices-config"}
-
-
-def dig(value: Any, *path: str) -> Any:
-    """The nested field, or None."""
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from kubeio.client import Json
-from webhook.documents import DocumentError, load_documents
+from kubeio.documents import DocumentError, load_documents
+from kubeio.objects import Json
 
 _MANAGER_FILE = "config.yaml"
 

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from gpulabels.keys import MAX_VALUE_LENGTH, MIG_CAPABLE, MIG_CONFIG, MIG_STRATEGY, Labels
 from gpulabels.settings import CONFIG_KEYS, MIG_DISABLED
-from webhook.findings import shorten, shown
+from kubeio.logs import shorten
+from webhook.findings import shown
+from webhook.outcomes import Severity
 from webhook.policy.catalog import Catalog, NameList
 from webhook.policy.configmaps import Layout
-from webhook.policy.rules import Flaw, PolicyRule, Severity
+from webhook.policy.flaws import Flaw
 from webhook.policy.spelling import nearest
+from webhook.rules import PolicyRule
 
 # The names that NVIDIA's default and generated lists both have, for when no list says.
 _USUAL_LAYOUTS = {MIG_DISABLED: Layout.NONE, "all-balanced": Layout.MIXED}

@@ -1,20 +1,34 @@
 """`/validate/nodes`: refuses a person's mistake, and warns a program of its own."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol, TypeVar
 
 from gpulabels.settings import CONFIG_KEYS
 from webhook.config import Config
-from webhook.findings import Finding, Outcome, Ruling, Verdict, apply_actions
-from webhook.policy.cache import CatalogCache
+from webhook.findings import Finding, Ruling, Verdict, apply_actions
+from webhook.outcomes import Outcome, Severity
 from webhook.policy.catalog import Catalog
+from webhook.policy.flaws import Flaw
 from webhook.policy.judge import brought_in
-from webhook.policy.rules import Flaw, PolicyRule, Severity
 from webhook.review import Change, LabelWrite, Request
+from webhook.rules import PolicyRule
 
 _RESTS_ON_CATALOG = (PolicyRule.UNKNOWN_CONFIG, PolicyRule.MIG_STRATEGY)
 
+T = TypeVar("T")
 
-def validate_node(request: Request, config: Config, cache: CatalogCache) -> Verdict:
+
+class Catalogs(Protocol):
+    @property
+    def is_cold(self) -> bool: ...
+
+    def cached(self) -> Catalog: ...
+
+    def with_fresh(self, use: Callable[[Catalog], T]) -> T | None: ...
+
+
+def validate_node(request: Request, config: Config, cache: Catalogs) -> Verdict:
     username = request.user_info.username
     if guarded := config.writer_table.of_user(username):
         return Verdict(guarded)

@@ -2,13 +2,15 @@
 
 from gpulabels.deploy import paused_keys
 from gpulabels.keys import DEPLOY_PREFIX, Labels
-from webhook.findings import shorten
+from kubeio.logs import shorten
+from webhook.outcomes import Severity
 from webhook.policy.catalog import Catalog
 from webhook.policy.configs import config_flaws
+from webhook.policy.flaws import Flaw
 from webhook.policy.operands import operand_flaws
-from webhook.policy.rules import Flaw, PolicyRule, Severity
 from webhook.policy.values import value_flaws
 from webhook.review import LabelWrite
+from webhook.rules import PolicyRule
 
 
 def flaws_of(labels: Labels, node: str | None, catalog: Catalog) -> list[Flaw]:

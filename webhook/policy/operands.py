@@ -13,8 +13,10 @@ from gpulabels.operands import (
     is_on,
     setting_of,
 )
+from webhook.outcomes import Severity
 from webhook.policy.catalog import ClusterPolicy
-from webhook.policy.rules import Flaw, PolicyRule, Severity
+from webhook.policy.flaws import Flaw
+from webhook.rules import PolicyRule
 
 
 def operand_flaws(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw]:

@@ -1,0 +1,1 @@
+"""The command `gpuwarden`: the fleet tools, and the entry to the admission server."""

@@ -1,0 +1,35 @@
+"""Kubernetes objects as plain dicts. One from a file may have any shape, so nothing here can fail."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def dig(value: Any, *path: str) -> Any:
+    """The nested field, or None."""
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def listed(value: Any, *path: str) -> list[Any]:
+    """The nested list, or an empty one."""
+    found = dig(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def mapping(value: Any, *path: str) -> Json:
+    """The nested mapping, or an empty one."""
+    found = dig(value, *path)
+    return found if isinstance(found, dict) else {}
+
+
+def moment(value: Any, *path: str) -> datetime | None:
+    """The nested timestamp, or None."""
+    if isinstance(text := dig(value, *path), str):
+        with suppress(ValueError):
+            parsed = datetime.fromisoformat(text)
+            return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    return None

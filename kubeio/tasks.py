@@ -1,0 +1,32 @@
+"""The one way to run a background task. If one ends, its process ends too.
+
+A process that outlived a dead watch would go on answering from old facts, and still pass its health check.
+"""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+
+log = logging.getLogger(__name__)
+
+
+def _end_process() -> None:
+    os._exit(1)  # `sys.exit` would end only this thread.
+
+
+def supervise(
+    name: str, task: Callable[[], object], on_end: Callable[[], None] = _end_process
+) -> threading.Thread:
+    """Runs `task` in a thread, and calls `on_end` when it returns or raises."""
+
+    def run() -> None:
+        try:
+            task()
+        except BaseException:
+            log.exception("a background task broke", extra={"task": name})
+        on_end()
+
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,94 @@
+"""The table of rules. A row is an id, an outcome, a severity and a summary.
+
+The config's schema, the chart's `tables.json` and the check of `docs/rules.md` all come from it. The audit's
+rules are here too, so that `serve` can check a config without the audit's code.
+"""
+
+from webhook.outcomes import Outcome, Rule, Severity
+
+_DENIED, _REPAIRED, _INJECTED, _WARNED = Outcome.DENIED, Outcome.REPAIRED, Outcome.INJECTED, Outcome.WARNED
+_FAULT, _WARNING = Severity.FAULT, Severity.WARNING
+
+
+# fmt: off
+class GuardRule(Rule):
+    OPERATOR_OVERWRITE = ("operator-stale-overwrite", _DENIED, None,
+        "Turns one non-empty deploy or `mig.config` value into another")
+    OPERATOR_UPGRADE = ("operator-stale-upgrade", _DENIED, None,
+        "Starts an upgrade that is under way")
+    OPERATOR_OPT_OUT = ("operator-opt-out", _REPAIRED, None,
+        "Deletes a `false`, which its next pass would turn into `true`")
+    MANAGER_OPT_OUT = ("manager-opt-out", _REPAIRED, None,
+        "Changes a `false`")
+    MANAGER_UNSET = ("manager-unset-label", _REPAIRED, None,
+        "Brings back a label that was removed or emptied")
+    MANAGER_OWN_PAUSE = ("manager-own-pause", _REPAIRED, None,
+        "Does more than add or remove its own pause")
+
+
+class PolicyRule(Rule):
+    DEPLOY_NEAR_MISS = ("deploy-near-miss", _DENIED, _FAULT,
+        "Sets a deploy label to a near miss of `true` or `false`")
+    DEPLOY_CUSTOM_VALUE = ("deploy-custom-value", _WARNED, _WARNING,
+        "Sets a deploy label to any other word, so that the operand will not run")
+    UNKNOWN_VALUE = ("unknown-value", _DENIED, _FAULT,
+        "Sets a value outside a closed set")
+    UNKNOWN_CONFIG = ("unknown-config", _DENIED, _FAULT,
+        "Names a config that does not exist. Warned if the list is unknown or may be incomplete")
+    MIG_NOT_CAPABLE = ("mig-not-capable", _DENIED, _FAULT,
+        "Asks for a MIG layout on GPUs without MIG")
+    MIG_STRATEGY = ("mig-strategy", _DENIED, _FAULT,
+        "Asks for several profiles under `single`. Warned if only the node's label says `single`")
+    VALIDATOR_NEEDED = ("validator-needed", _DENIED, _FAULT,
+        "Leaves an operand waiting for a validator that is off. Warned if that is only `vgpu-device-manager`")
+    PLUGIN_AND_DRA = ("plugin-and-dra", _WARNED, _WARNING,
+        "Leaves both the device plugin and the DRA driver on")
+    WORKLOAD_MISMATCH = ("workload-mismatch", _WARNED, _WARNING,
+        "Leaves an operand on that does not fit the workload")
+    PAUSE_LIFTED = ("pause-lifted", _WARNED, None,
+        "Lifts a manager's pause")
+    KEY_NEAR_MISS = ("key-near-miss", _WARNED, _WARNING,
+        "Sets a key that nearly matches a known one")
+
+
+class AuditRule(Rule):
+    PAUSE_ABANDONED = ("pause-abandoned", None, _FAULT,
+        "A pause whose owner is gone, has finished or cannot start again, or one in a NodePool's template")
+    PAUSE_OWNER_UNKNOWN = ("pause-owner-unknown", None, _WARNING,
+        "A pause, where the operator or its pods cannot be seen")
+    STATE_FAILED = ("state-failed", None, _FAULT,
+        "A failed MIG, vGPU or CC change, or a failed driver upgrade")
+    MIG_INVALID = ("mig-invalid", None, _FAULT,
+        "`gpu.product` says `MIG-INVALID`")
+    LEFTOVER_DEPLOY_LABELS = ("leftover-deploy-labels", None, _FAULT,
+        "Deploy labels other than `false` where `gpu.present` is `false`")
+    GPU_UNHEALTHY = ("gpu-unhealthy", None, _FAULT,
+        "`GPUHealthy` is False. A warning while it is Unknown")
+    OPERANDS_STUCK = ("operands-stuck", None, _FAULT,
+        "`GPUOperandsStuck` is True. A warning if only a driver manager that is at work holds the node")
+    AGENT_MISSING = ("agent-missing", None, _WARNING,
+        "A GPU node without the agent's conditions, in a cluster that has agents")
+    AGENT_SILENT = ("agent-silent", None, _WARNING,
+        "No heartbeat from the agent for 15 minutes")
+    INJECTION_MISSED = ("injection-missed", None, _WARNING,
+        "A pod that would be injected today and was not")
+    INJECTION_OUTDATED = ("injection-outdated", None, _WARNING,
+        "A pod whose injection differs from today's")
+    INJECTION_CANNOT_PULL = ("injection-cannot-pull", None, _FAULT,
+        "A pod that waits for our image")
+
+
+class Injection(Rule):
+    VGPU_VALIDATOR = ("inject-vgpu-validator", _INJECTED, None,
+        "The vGPU device manager validates for itself")
+    PLUGIN_VALIDATOR = ("inject-plugin-validator", _INJECTED, None,
+        "Plugin validation knows when the plugin is off")
+    CONFIG_SYNC = ("inject-config-sync", _INJECTED, None,
+        "`config-sync` runs in place of `config-manager`")
+    PREFLIGHT = ("inject-preflight", _INJECTED, None,
+        "A GPU pod first asks whether its node's GPUs are healthy")
+# fmt: on
+
+
+RULES: dict[str, Rule] = {rule: rule for rule in (*GuardRule, *PolicyRule, *AuditRule, *Injection)}
+RULE_IDS: tuple[str, ...] = tuple(RULES)
