@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from gpulabels import keys
+from gpulabels.managers import MANAGERS
 from gpulabels.operands import ALL_OPERANDS, OPERANDS, OPERANDS_OF
 from gpulabels.upgrade import UPGRADE_STATES
 
@@ -20,9 +21,7 @@ DEPLOY_KEYS = frozenset([ALL_OPERANDS, *map(keys.deploy_key, OPERANDS)])
 
 # Where each manager reports on the config that a label asks for.
 STATE_KEY_OF: Mapping[str, str] = {
-    keys.MIG_CONFIG: keys.MIG_CONFIG_STATE,
-    keys.VGPU_CONFIG: keys.VGPU_CONFIG_STATE,
-    keys.CC_MODE: keys.CC_MODE_STATE,
+    manager.config_key: manager.state_key for manager in MANAGERS.values() if manager.config_key
 }
 
 SETTABLE_KEYS = DEPLOY_KEYS | {

@@ -4,7 +4,7 @@ operatorNamespace: gpu-operator
 # Every rule and injection only warns and logs.
 trial: false
 
-# Rule id to enforce, warn or off.
+# Rule id to enforce, warn or off. For the policy's rules, deny makes one that warns refuse a person.
 rules: {}
 
 # More service accounts in the operator's namespace, by kind of writer. `*` stands for any characters.
@@ -35,8 +35,9 @@ injection:
   pullSecretNamespaces: []
   # More variables for the vGPU device manager's validator.
   vgpuValidatorEnv: {}
-  # Pods with a preflight also get a required node affinity that keeps them off nodes with a failed GPU.
-  # A kubelet that restarts on such a node ends those that run there.
+  # More resource names that count as a GPU for preflight. `*` stands for any characters.
+  gpuResources: []
+  # A new pod with a preflight also gets a node affinity that keeps it off the nodes that have failed.
   avoidFailedNodes: true
 
 # Refuses the operator's stale writes inside the API server, while the webhook is down too.
@@ -86,6 +87,8 @@ webhook:
   # How long a stopping replica goes on serving, until no API server sends it new connections.
   preStopSeconds: 10
   disruptionBudget: true
+  # For both webhook configurations, whatever the source of the certificate.
+  configurationAnnotations: {}
   priorityClassName: ""
   resources:
     requests:

@@ -25,6 +25,7 @@ class ClusterPolicy:
     default_workload: str
     switched_off: frozenset[str]
     """The sections of its spec whose `enabled` is false."""
+    spec: Json = field(default_factory=dict)
 
     @classmethod
     def active(cls, objects: Iterable[Json]) -> Self | None:
@@ -45,6 +46,7 @@ class ClusterPolicy:
             sandbox,
             workload if sandbox and workload in OPERANDS_OF else CONTAINER,
             frozenset(name for name, section in sections.items() if dig(section, "enabled") is False),
+            sections,
         )
 
 

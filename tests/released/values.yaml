@@ -1,0 +1,158 @@
+# Where the GPU Operator runs. With a wrong one the guard does nothing.
+operatorNamespace: gpu-operator
+
+# Every rule and injection only warns and logs.
+trial: false
+
+# Rule id to enforce, warn or off.
+rules: {}
+
+# More service accounts in the operator's namespace, by kind of writer. `*` stands for any characters.
+writers: {}
+
+nodeWebhooks:
+  # The mutating webhook, for the operator's and the node managers' writes.
+  guard: true
+  # The validating webhook, for everyone else's.
+  policy: true
+  # Ignore lets a write through when gpuwarden does not answer. Fail is for tests.
+  failurePolicy: Ignore
+  # A slow answer costs the vGPU and CC managers their version-locked write.
+  timeoutSeconds: 1
+  # Labels that limit both webhooks to one pool of nodes.
+  nodeSelector: {}
+
+podWebhooks:
+  # Ignore lets a pod start unchanged when gpuwarden does not answer. Fail is for tests.
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+
+# Each injection is turned off under `rules`. See docs/injection.md.
+injection:
+  # More namespaces with operands, such as that of a standalone device plugin.
+  extraNamespaces: []
+  # The namespaces that hold copies of image.pullSecrets. If there are any secrets, no other gets our image.
+  pullSecretNamespaces: []
+  # More variables for the vGPU device manager's validator.
+  vgpuValidatorEnv: {}
+  # Pods with a preflight also get a required node affinity that keeps them off nodes with a failed GPU.
+  # A kubelet that restarts on such a node ends those that run there.
+  avoidFailedNodes: true
+
+# Refuses the operator's stale writes inside the API server, while the webhook is down too.
+staleWritePolicy:
+  enabled: true
+
+# No image is published: build and push one, and name it here. Injected containers run it too.
+image:
+  repository: gpuwarden
+  # Empty for the chart's appVersion.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# Whom the policy only warns, and whom it holds to the rules all the same: `users` and `holdToRules`.
+programs: {}
+
+certificates:
+  # builtIn: the replicas keep a CA of their own. certManager, or secret: see below.
+  source: builtIn
+  builtIn:
+    caLifetime: 365d
+    certLifetime: 24h
+  certManager:
+    # `name`, `kind` and `group` of an issuer that fills in ca.crt. Empty for a CA made for this release.
+    issuerRef: {}
+  secret:
+    # A kubernetes.io/tls Secret in the release's namespace.
+    name: ""
+    # Its CA, in PEM. Leave it empty if something else fills in caBundle.
+    caBundle: ""
+    # For both webhook configurations, to ask for that.
+    annotations: {}
+
+webhook:
+  # false removes the server, and every webhook that would call it.
+  enabled: true
+  replicas: 2
+  # The API server of a private GKE cluster reaches pods on 443 and 10250 only.
+  port: 10250
+  # For an API server that cannot reach pods. The kubelet holds 10250 there.
+  hostNetwork:
+    enabled: false
+    port: 9441
+  # How long a stopping replica goes on serving, until no API server sends it new connections.
+  preStopSeconds: 10
+  disruptionBudget: true
+  priorityClassName: ""
+  resources:
+    requests:
+      cpu: 100m
+      memory: 128Mi
+    limits:
+      memory: 512Mi
+  nodeSelector: {}
+  # Replaces the preference for nodes without GPUs.
+  affinity: {}
+  tolerations: []
+  podLabels: {}
+  podAnnotations: {}
+
+agent:
+  enabled: true
+  port: 9440
+  intervalSeconds: 30
+  # How long a pause may last before the node's condition calls it stuck.
+  stuckAfterSeconds: 1800
+  # Publishes GPU Feature Discovery's nvidia.com/ labels, for clusters without it.
+  gfdLabels:
+    enabled: false
+    migStrategy: none
+  hostPaths:
+    # The folder that holds the driver container's root, `driver`, and the validators' files, `validations`.
+    nvidia: /run/nvidia
+    # Read for a driver that is installed on the host. Empty mounts nothing.
+    root: /
+    state: /var/lib/gpuwarden
+  # Either one replaces the default: nodes on which NFD or the operator has found an NVIDIA GPU.
+  nodeSelector: {}
+  affinity: {}
+  tolerations:
+    - operator: Exists
+  # With a high priority the agent may preempt a job to get onto a full node.
+  priorityClassName: ""
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
+  minReadySeconds: 0
+  resources:
+    requests:
+      cpu: 10m
+      memory: 96Mi
+    limits:
+      memory: 512Mi
+  podLabels: {}
+  podAnnotations: {}
+  extraArgs: []
+  # Holds an agent's token to its own node, and to its own labels, annotations and conditions.
+  policy:
+    enabled: true
+
+rbac:
+  # Where the webhook may read ConfigMaps: cluster, or operatorNamespace, which must then exist.
+  configMaps: cluster
+
+# Both need the Prometheus Operator's CRDs.
+monitoring:
+  podMonitors: false
+  alerts: false
+  # What your Prometheus selects monitors and rules by.
+  labels: {}
+  interval: 30s
+  # 0 for a sixth of the built-in certificate's life, or 7 days with another source.
+  certificateWarningSeconds: 0
+  # Names of alerts to leave out.
+  disabledAlerts: []
