@@ -57,6 +57,11 @@ class Client:
     def host(self) -> str:
         return self._connection.host
 
+    @property
+    def context(self) -> str:
+        """The name of the kubeconfig's context in use, or "" with a pod's account."""
+        return self._connection.context
+
     def get(self, path: str, params: Params | None = None, *, accept: str = JSON) -> Json:
         return self._json("GET", path, params=params, headers={"Accept": accept})
 

@@ -25,6 +25,7 @@ class Connection:
     host: str
     pool: urllib3.PoolManager
     auth_headers: Callable[[], dict[str, str]]
+    context: str = ""
 
 
 def connect(kubeconfig: str | None, context: str | None, socket_options: SocketOptions) -> Connection:
@@ -43,7 +44,7 @@ def _from_kubeconfig(paths: str, context: str | None, socket_options: SocketOpti
     from kubeio.kubeconfig import Kubeconfig
 
     kubeconfig = Kubeconfig(paths, context, socket_options)
-    return Connection(kubeconfig.host, kubeconfig.pool, kubeconfig.auth_headers)
+    return Connection(kubeconfig.host, kubeconfig.pool, kubeconfig.auth_headers, kubeconfig.context)
 
 
 def _from_pod_account(socket_options: SocketOptions) -> Connection:

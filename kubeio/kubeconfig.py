@@ -42,6 +42,7 @@ class Kubeconfig:
         self._settings.host = ""
         with self._one_line_errors():
             config.load_kube_config(paths, context, self._settings, persist_config=False)
+            self.context = context or str(config.list_kube_config_contexts(paths)[1]["name"])
             self.host = str(self._settings.host)
             # Else the token would go to localhost, or out in the clear.
             if not self.host.startswith(("https://", "http://")):
