@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from webhook.settings import Namespace, Section
 
 SecretName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
+ResourcePattern = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9*._/-]{1,317}$")]
 VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 # YAML reads a bare 5 or true as a number or a boolean.
 VariableValue = Annotated[
@@ -24,6 +25,7 @@ class InjectionSettings(Section):
     extra_namespaces: tuple[Namespace, ...] = ()
     agent_url: str = Field("http://gpuwarden-agent.gpuwarden.svc:9440", pattern=r"^http://[^\s/]\S*$")
     vgpu_validator_env: dict[VariableName, VariableValue] = {}  # noqa: RUF012
+    gpu_resources: tuple[ResourcePattern, ...] = ()
     avoid_failed_nodes: bool = True
 
     def can_pull_in(self, namespace: str) -> bool:
