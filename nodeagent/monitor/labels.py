@@ -1,6 +1,6 @@
 """Which labels the agent publishes, and how it shares `nvidia.com/` with other writers. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from gpulabels import agent, keys
@@ -51,6 +51,7 @@ def wanted_labels(
     verdict: Verdict | None,
     description: Description,
     publish_gfd: bool,
+    failure_id: Callable[[], str] | None = None,
 ) -> dict[str, str]:
     """Every label that should be ours. A key that is ours now and absent here is to be removed."""
     owned = agent.owned_keys(annotations)
@@ -58,6 +59,9 @@ def wanted_labels(
     wanted = dict(description.labels) if description.complete else {**description.labels, **present}
     if health := _HEALTHY_VALUES[verdict] if verdict else present.get(agent.HEALTHY_LABEL):
         wanted[agent.HEALTHY_LABEL] = health
+    wanted.pop(agent.FAILURE_LABEL, None)
+    if failure_id and health == _HEALTHY_VALUES[Verdict.FAILED]:
+        wanted[agent.FAILURE_LABEL] = failure_id()
 
     barred = agent.nfd_keys(annotations) | (labels.keys() - owned)
     if not publish_gfd:

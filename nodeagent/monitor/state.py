@@ -21,6 +21,7 @@ from nodeagent.monitor.conditions import (
     plan_update,
     stuck_condition,
 )
+from nodeagent.monitor.failure_id import FailureId
 from nodeagent.monitor.labels import Description, GfdWatch, wanted_labels
 from nodeagent.monitor.maintenance import VM_PASSTHROUGH, VM_VGPU, Maintenance, workload
 
@@ -53,6 +54,7 @@ class State:
         self.probes: Counter[str] = Counter()
         self.writes: Counter[str] = Counter()
         self._gfd = GfdWatch(settings.gfd_wait, clocks.gfd_active, clocks.gfd_gone_at)
+        self._failure_id = FailureId()
         self._description = Description()
         self._workload: str | None = None
         self._inventory: str | None = None
@@ -83,6 +85,7 @@ class State:
             return False
         self.maintenance.observe(self._part("labels"), now)
         self._watch_gfd(now)
+        self._failure_id.observe(node)
 
         uid, text = node["metadata"]["uid"], self._part("annotations").get(agent.INVENTORY_ANNOTATION)
         (last_uid, last_text), self._last_seen = self._last_seen, (uid, text)
@@ -141,6 +144,7 @@ class State:
             health.verdict if health else None,
             self._description,
             self.settings.publish_gfd_labels and self._gfd.is_free,
+            lambda: self._failure_id.current or self._failure_id.offer(),
         )
         inventory = None if self._inventory_is_newer else self._inventory
         return plan_update(self.node, conditions, labels, inventory, now, self.settings.heartbeat)

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import time
+from unittest.mock import ANY
 
 import psutil
 import pytest
@@ -29,6 +30,7 @@ from tests.support.gpu_agent import (
 )
 
 GPU_1 = "GPU 1 (GPU-5a7d0000-0000-4000-8000-000000000001, 0000:11:00.0)"
+FAILURE = "gpuwarden.dev/failure"
 STUCK = "GPUOperandsStuck"
 NFD = "nfd.node.kubernetes.io/feature-labels"
 VGPU_STATE = "nvidia.com/vgpu.config.state"
@@ -79,7 +81,7 @@ def test_a_gpu_lost_and_back(agent):
     agent.nvml.write(with_gpu_1(handle=GPU_IS_LOST))
     message = f"{GPU_1}: lost from the bus (GPU_IS_LOST)"
     assert agent.wait_for("False", "GPULost")["message"] == message
-    assert labels(agent) == {**described, "gpuwarden.dev/healthy": "false"}
+    assert labels(agent) == {**described, "gpuwarden.dev/healthy": "false", FAILURE: ANY}
     assert inventory(agent) == healthy_inventory
     verdict = agent.verdict()
     assert 0 <= verdict.pop("ageSeconds") < 60
@@ -97,6 +99,29 @@ def test_a_gpu_lost_and_back(agent):
     assert events == [("Normal", "Healthy"), ("Warning", "GPULost"), ("Normal", "Healthy")]
     assert message in agent.plane.run("kubectl", "describe", "node", agent.node_name)
     assert [agent.condition("Ready"), agent.condition("KernelDeadlock"), agent.node()["spec"]] == before
+
+
+def test_a_failures_id_outlives_a_restart_and_never_comes_back(agent):
+    def new_id(*old):
+        return wait_until(lambda: {labels(agent).get(FAILURE)} - {None, *old}, "a new id").pop()
+
+    agent.nvml.write(with_gpu_1(handle=GPU_IS_LOST))
+    agent.start(*FAST)
+    first = new_id()
+    agent.start(*FAST)
+    more_probes(agent)
+    assert (labels(agent)[FAILURE], writes(agent)) == (first, 0)
+
+    set_labels(agent, {FAILURE: None})
+    second = new_id(first)
+    set_labels(agent, {FAILURE: first})
+    third = new_id(first, second)
+
+    agent.nvml.write(h100s(2))
+    agent.wait_for("True")
+    assert FAILURE not in labels(agent)
+    agent.nvml.write(with_gpu_1(handle=GPU_IS_LOST))
+    new_id(first, second, third)
 
 
 def test_it_writes_only_on_a_change_even_across_a_restart(agent):

@@ -15,7 +15,7 @@ from tests.support.charts import agent_kubeconfig, helm_install, installed, one,
 
 NO_WEBHOOK = {"webhook": {"enabled": False}}
 GFD = NO_WEBHOOK | {"agent": {"gfdLabels": {"enabled": True, "migStrategy": "mixed"}}}
-HEALTHY = {"metadata": {"labels": {"gpuwarden.dev/healthy": "true"}}}
+HEALTHY = {"metadata": {"labels": {"gpuwarden.dev/healthy": "false", "gpuwarden.dev/failure": "1f"}}}
 
 
 @pytest.fixture(scope="module")

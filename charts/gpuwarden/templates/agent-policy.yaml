@@ -43,7 +43,7 @@ spec:
     {{- end }}
     - name: foreignLabels
       expression: |-
-        variables.changedLabels.filter(k, !k.matches('^gpuwarden[.]dev/(healthy|gpu[.](product|count|memory))$') &&
+        variables.changedLabels.filter(k, !k.matches('^gpuwarden[.]dev/(healthy|failure|gpu[.](product|count|memory))$') &&
           !(k.matches('{{ $gfdKeys }}')
           {{- if not .Values.agent.gfdLabels.enabled }} &&
             {{- /* It may still withdraw what it published while the option was on. */}}

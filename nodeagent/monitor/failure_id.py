@@ -1,0 +1,40 @@
+"""The value of the label `gpuwarden.dev/failure`. No I/O.
+
+Pods carry an affinity against the ids that were live when they were made, and a restarting kubelet ends each
+pod that no longer matches its node. So an id that has left the label must never return to it.
+"""
+
+import re
+import secrets
+
+from gpulabels.agent import FAILURE_LABEL
+from kubeio.objects import Json, mapping
+
+_ID_BYTES = 8
+_ID = re.compile(r"[0-9a-f]{16}")
+
+
+class FailureId:
+    def __init__(self) -> None:
+        # The id on the node, if an agent put it there.
+        self.current: str | None = None
+        self._offer: str | None = None
+        self._seen: tuple[str, str] | None = None
+
+    def observe(self, node: Json) -> bool:
+        """Returns whether the latest offer has just arrived on the node."""
+        seen = (node["metadata"]["uid"], node["metadata"]["resourceVersion"])
+        label = mapping(node, "metadata", "labels").get(FAILURE_LABEL, "")
+        arrived = label == self._offer
+        inherited = self._seen is None and _ID.fullmatch(label)
+        self.current = label if arrived or inherited or label == self.current else None
+        # An offer is locked to one version of the node. It may have landed and been removed unseen since.
+        if arrived or seen != self._seen:
+            self._offer = None
+        self._seen = seen
+        return arrived
+
+    def offer(self) -> str:
+        """A new id, which stays the same until the node changes."""
+        self._offer = self._offer or secrets.token_hex(_ID_BYTES)
+        return self._offer
