@@ -51,13 +51,13 @@ class LocalAgent:
         assert self._running, "the agent is not running"
         return self._running
 
-    def start(self, *flags: str) -> None:
+    def start(self, *flags: str, **variables: str) -> None:
         self.stop()
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         places = [f"--state-dir={self.folder / 'state'}", f"--validations-dir={self.folder / 'validations'}"]
         command = [str(own_command("gpuwarden-agent")), "run", "--host=127.0.0.1", f"--port={self.port}"]
-        env = {"NODE_NAME": self.node_name, "KUBECONFIG": str(self.kubeconfig)}
+        env = {"NODE_NAME": self.node_name, "KUBECONFIG": str(self.kubeconfig), **variables}
         self._running = Process([*command, *places, *self.nvml.flags, *flags], self.folder / "agent.log", env)
         self._running.wait_until(self._answers, "the agent to answer")
 

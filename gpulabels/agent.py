@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 HEALTHY_LABEL = "gpuwarden.dev/healthy"
 # Beside `healthy=false`: a random id that no other failure has had, or will have.
@@ -17,6 +18,8 @@ OWNED_LABELS_ANNOTATION = "gpuwarden.dev/owned-labels"
 HEALTHY_CONDITION = "GPUHealthy"
 STUCK_CONDITION = "GPUOperandsStuck"
 HEARTBEAT_SECONDS = 300
+# The agent's name in Events and in a Node's `managedFields`.
+COMPONENT = "gpuwarden-agent"
 
 OWN_LABELS = (HEALTHY_LABEL, FAILURE_LABEL, PRODUCT_LABEL, COUNT_LABEL, MEMORY_LABEL)
 OWN_ANNOTATIONS = (INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION)
@@ -48,3 +51,16 @@ def owned_keys(annotations: Mapping[str, str]) -> set[str]:
     return ({key for key in listed if re.match(GFD_KEY_PATTERN, key)} | set(OWN_LABELS)) - nfd_keys(
         annotations
     )
+
+
+def edited_keys(metadata: Mapping[str, Any]) -> set[str]:
+    """GFD's labels whose present value somebody else wrote. They are no longer ours, even if we list them.
+
+    The API server records the last writer of each label, so this holds for an edit that no agent saw.
+    """
+    ours: set[str] = set()
+    theirs: set[str] = set()
+    for entry in metadata.get("managedFields") or ():
+        fields = entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", {})
+        (ours if entry.get("manager") == COMPONENT else theirs).update(key[2:] for key in fields)
+    return {key for key in theirs - ours if re.match(GFD_KEY_PATTERN, key)}

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from kubeio.client import Client, Json
 from kubeio.errors import KubeError
+from kubeio.tasks import supervise
 from kubeio.watch import Changed, Deleted, Interrupted, Listed, list_and_watch
 
 NODES = "/api/v1/nodes"
@@ -45,7 +46,7 @@ class Follower:
         self.changed = changed
         self.latest = Sighting(None, f"{client.host} has not answered about {self._what}")
         states = _states(client, path, name, metadata_only=metadata_only)
-        threading.Thread(target=self._follow, args=(states,), name=f"watch-{name}", daemon=True).start()
+        supervise(f"watch-{name}", lambda: self._follow(states))
 
     def _follow(self, states: Iterator[Json | KubeError | None]) -> None:
         for state in states:

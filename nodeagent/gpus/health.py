@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from kubeio.logs import printable
 from nodeagent.gpus.census import identity, take_census
 from nodeagent.gpus.readings import Gpu, Probe, Query
 from nodeagent.gpus.signals import FABRIC_NOT_READY, SHOWN_BY, Finding, Verdict, driver_findings, gpu_findings
@@ -120,7 +121,7 @@ def _summary(findings: Sequence[tuple[str, Finding]], all_well: str) -> Health:
     if len(texts) > _MOST_FINDINGS_NAMED:
         texts[_MOST_FINDINGS_NAMED:] = [f"and {len(texts) - _MOST_FINDINGS_NAMED} more"]
     prefix = "warning: " if verdict is Verdict.HEALTHY else ""
-    return Health(verdict, worst[0][1].reason, prefix + "; ".join(texts))
+    return Health(verdict, worst[0][1].reason, printable(prefix + "; ".join(texts)))
 
 
 def _worst(verdicts: Iterable[Verdict]) -> Verdict:

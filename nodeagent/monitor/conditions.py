@@ -1,7 +1,7 @@
 """The two conditions, and the one patch that brings a Node up to date. No I/O."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -9,6 +9,7 @@ from gpulabels import agent
 from gpulabels.deploy import Pause
 from gpulabels.keys import Labels
 from kubeio.client import Json
+from kubeio.logs import printable
 from nodeagent.gpus.health import Health
 from nodeagent.gpus.signals import Verdict
 
@@ -42,7 +43,7 @@ def find_condition(node: Json, kind: str) -> Json:
 
 def healthy_condition(health: Health) -> Condition:
     bad = health.verdict is not Verdict.NOT_READY and health.reason != "Healthy"
-    message = health.message[:_LONGEST_MESSAGE]
+    message = printable(health.message)[:_LONGEST_MESSAGE]
     return Condition(agent.HEALTHY_CONDITION, _STATUSES[health.verdict], health.reason, message, bad)
 
 
@@ -67,13 +68,15 @@ def plan_update(
     inventory: str | None,
     now: float,
     heartbeat: float,
+    edited: Set[str] = frozenset(),
 ) -> Update | None:
     """A strategic merge patch for the status subresource, or None if the node is up to date.
 
     It is locked to the version that was judged, so it cannot land in a change that we have yet to hear of.
     """
     old_labels, old_annotations = (node["metadata"].get(part) or {} for part in ("labels", "annotations"))
-    removed = dict.fromkeys(agent.owned_keys(old_annotations) - labels.keys())
+    owned = agent.owned_keys(old_annotations) - edited
+    removed = dict.fromkeys(owned - labels.keys())
     annotations = {agent.OWNED_LABELS_ANNOTATION: ",".join(sorted(labels)) or None}
     if inventory is not None:
         annotations[agent.INVENTORY_ANNOTATION] = inventory

@@ -24,7 +24,7 @@ class FailureId:
     def observe(self, node: Json) -> bool:
         """Returns whether the latest offer has just arrived on the node."""
         seen = (node["metadata"]["uid"], node["metadata"]["resourceVersion"])
-        label = mapping(node, "metadata", "labels").get(FAILURE_LABEL, "")
+        label: str = mapping(node, "metadata", "labels").get(FAILURE_LABEL, "")
         arrived = label == self._offer
         inherited = self._seen is None and _ID.fullmatch(label)
         self.current = label if arrived or inherited or label == self.current else None

@@ -1,10 +1,11 @@
 """Which labels the agent publishes, and how it shares `nvidia.com/` with other writers. No I/O."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 
 from gpulabels import agent, keys
 from gpulabels.keys import Labels
+from kubeio.objects import Json, mapping
 from nodeagent.gpus.signals import Verdict
 
 _HEALTHY_VALUES = {Verdict.HEALTHY: "true", Verdict.NOT_READY: "unknown", Verdict.FAILED: "false"}
@@ -45,6 +46,24 @@ class GfdWatch:
         return not self.active and self.gone_at is None
 
 
+@dataclass
+class Published:
+    """The latest values that we gave GFD's keys, to tell an edit on a Node that has no `managedFields`."""
+
+    values: dict[str, tuple[str, ...]]
+
+    def remember(self, wanted: Labels) -> None:
+        for key, value in wanted.items():
+            if key.startswith(keys.NVIDIA_PREFIX) and value not in (known := self.values.get(key, ())):
+                self.values[key] = (*known[-2:], value)  # A write of the latest may yet fail.
+
+    def edited_keys(self, metadata: Json) -> set[str]:
+        if metadata.get("managedFields"):
+            return agent.edited_keys(metadata)
+        labels = mapping(metadata, "labels")
+        return {key for key, ours in self.values.items() if key in labels and labels[key] not in ours}
+
+
 def wanted_labels(
     labels: Labels,
     annotations: Mapping[str, str],
@@ -52,9 +71,10 @@ def wanted_labels(
     description: Description,
     publish_gfd: bool,
     failure_id: Callable[[], str] | None = None,
+    edited: Set[str] = frozenset(),
 ) -> dict[str, str]:
     """Every label that should be ours. A key that is ours now and absent here is to be removed."""
-    owned = agent.owned_keys(annotations)
+    owned = agent.owned_keys(annotations) - edited
     present = {key: value for key, value in labels.items() if key in owned}
     wanted = dict(description.labels) if description.complete else {**description.labels, **present}
     if health := _HEALTHY_VALUES[verdict] if verdict else present.get(agent.HEALTHY_LABEL):

@@ -10,9 +10,11 @@ from collections.abc import Callable
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from kubeio.client import Client, Json
+from kubeio.tasks import supervise
 from nodeagent.gpus.gfd import gfd_labels
 from nodeagent.gpus.probe import Prober
 from nodeagent.gpus.sysfs import bus_gpus, machine_name, vgpu_guest
+from nodeagent.monitor.clock import SteadyClock
 from nodeagent.monitor.http import Answer, Routes
 from nodeagent.monitor.metrics import exposition
 from nodeagent.monitor.state import Settings, State
@@ -34,7 +36,8 @@ class Agent:
         self._client = client
         self._prober = prober
         self._clock_file = clock_file
-        self._state = State(settings, clock_file.saved)
+        self._clock = SteadyClock()
+        self._state = State(settings, clock_file.saved.from_file(self._clock))
         self._lock = threading.Lock()
         self._tick = min(1.0, settings.interval)
         self._last_pass = time.monotonic()
@@ -50,8 +53,9 @@ class Agent:
         return {"/healthz": self._healthz, "/metrics": self._metrics, "/verdict": self._verdict}
 
     def run(self, serve: Callable[[], None]) -> bool:
-        """Until `stop`. Returns False if a thread broke, so that the kubelet starts a whole agent again."""
-        prober, *_ = [self._start(loop) for loop in (self._probe, self._follow, self._write, serve)]
+        """Until `stop`. Returns False if a thread ended, so that the kubelet starts a whole agent again."""
+        tasks = {"probe": self._probe, "watch": self._follow, "write": self._write, "serve": serve}
+        prober, *_ = [supervise(name, task, self._task_ended) for name, task in tasks.items()]
         self._stopping.wait()
         with self._lock:
             self._abort_probe.set()
@@ -62,18 +66,11 @@ class Agent:
     def stop(self) -> None:
         self._stopping.set()
 
-    def _start(self, loop: Callable[[], None]) -> threading.Thread:
-        def guarded() -> None:
-            try:
-                loop()
-            except Exception:
-                log.exception("a part of the agent broke")
-                self._broke = True
-                self.stop()
-
-        thread = threading.Thread(target=guarded, daemon=True)
-        thread.start()
-        return thread
+    def _task_ended(self) -> None:
+        """Stops in order, so that a probe's child does not outlive the agent."""
+        if not self._stopping.is_set():
+            self._broke = True
+            self.stop()
 
     def _follow(self) -> None:
         for node in follow_node(self._client, self._settings.node_name):
@@ -81,8 +78,8 @@ class Agent:
                 log.warning("the node does not exist; waiting", extra={"node": self._settings.node_name})
             vgpu_ready = self._vgpu_manager_is_ready()
             with self._lock:
-                forgot = self._state.see_node(node, time.time())
-                if not self._state.may_probe(vgpu_ready, time.time()) or forgot:
+                forgot = self._state.see_node(node, self._clock.now())
+                if not self._state.may_probe(vgpu_ready, self._clock.now()) or forgot:
                     # A probe under way would hold up the change, and report it as a fault.
                     self._abort_probe.set()
                     self._probe_due = 0.0
@@ -96,7 +93,7 @@ class Agent:
             with self._lock:
                 if self._stopping.is_set():
                     return
-                if not self._state.may_probe(vgpu_ready, time.time()):
+                if not self._state.may_probe(vgpu_ready, self._clock.now()):
                     self._probe_due, wait = 0.0, self._tick
                 elif (wait := min(self._probe_due - started, self._tick)) <= 0:
                     self._abort_probe.clear()
@@ -114,7 +111,7 @@ class Agent:
             gfd = gfd_labels(probe, settings.mig_strategy, bus, machine, guest)
         with self._lock:
             if not self._abort_probe.is_set():
-                self._state.see_probe(probe, bus, gfd, took, time.time())
+                self._state.see_probe(probe, bus, gfd, took, self._clock.now())
                 # From the end, so that however slow a probe is, the session is closed for a whole interval.
                 self._probe_due = time.monotonic() + settings.interval
         self._wake_writer.set()
@@ -125,10 +122,13 @@ class Agent:
             self._wake_writer.clear()
             self._last_pass = time.monotonic()
             with self._lock:
-                node, update = self._state.node, self._state.next_update(time.time())
+                node, update = (
+                    self._state.node,
+                    self._state.next_update(self._clock.now(), self._clock.skew()),
+                )
                 clocks = self._state.clocks
+            self._clock_file.save(clocks.for_file(self._clock))
             result = writer.write(node, update) if node and update else None
-            self._clock_file.save(clocks)
             writer.send_events()
             if result is None:
                 self._wake_writer.wait(self._tick)
@@ -150,7 +150,8 @@ class Agent:
 
     def _metrics(self) -> Answer:
         with self._lock:
-            return Answer(200, exposition(self._state, time.time()), CONTENT_TYPE_LATEST)
+            text = exposition(self._state, self._clock.now(), self._clock.skew())
+        return Answer(200, text, CONTENT_TYPE_LATEST)
 
     def _verdict(self) -> Answer:
         with self._lock:
@@ -160,7 +161,7 @@ class Agent:
             "node": self._settings.node_name,
             "verdict": health.verdict,
             "message": health.message,
-            "ageSeconds": None if probed_at is None else round(max(0, time.time() - probed_at), 3),
+            "ageSeconds": None if probed_at is None else round(max(0, self._clock.now() - probed_at), 3),
             "intervalSeconds": self._settings.interval,
         }
         return Answer(200, json.dumps(body).encode() + b"\n", "application/json")

@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 
-from gpulabels import keys
-from gpulabels.deploy import DeployValue, Pause, paused_keys
+from gpulabels import keys, operands
+from gpulabels.deploy import Pause, paused_keys
 from gpulabels.keys import Labels
+from gpulabels.managers import MANAGERS, announced_changes
 
-CONTAINER = "container"
+CONTAINER = operands.CONTAINER
 VM_PASSTHROUGH = "vm-passthrough"
 VM_VGPU = "vm-vgpu"
 
-# A change that a manager announces in its state label. With the operands turned off it comes without a pause.
-_CHANGES = {"mig-change": Pause.MIG, "vgpu-change": Pause.VGPU, "cc-change": Pause.CC}
-_OWNERS = {pause.value: pause for pause in Pause} | _CHANGES
-# These two write under a version lock and never retry.
-_FRAGILE = (Pause.VGPU, Pause.CC)
-_FRAGILE_LABELS = (keys.VGPU_CONFIG, keys.VGPU_CONFIG_STATE, keys.CC_MODE, keys.CC_MODE_STATE)
-_AT_WORK = ("pending", "rebooting")
+# The names under which the state file keeps a change that a manager announces in its state label.
+_CHANGES = {Pause.MIG: "mig-change", Pause.VGPU: "vgpu-change", Pause.CC: "cc-change"}
+_OWNERS = {pause.value: pause for pause in Pause} | {name: pause for pause, name in _CHANGES.items()}
+_FRAGILE = {pause: manager for pause, manager in MANAGERS.items() if manager.is_fragile}
+_FRAGILE_LABELS = [key for manager in _FRAGILE.values() for key in (manager.config_key, manager.state_key)]
+_VM_OPERANDS = {*operands.OPERANDS_OF[VM_PASSTHROUGH], *operands.OPERANDS_OF[VM_VGPU]}
 
 
 class Maintenance:
@@ -29,7 +29,7 @@ class Maintenance:
         self._quiet_until = 0.0
 
     def observe(self, labels: Labels, now: float) -> None:
-        # `min`, in case the clock has been set back.
+        # `min`, in case the clock was set back across a reboot.
         self.since = {name: min(self.since.get(name, now), now) for name in _activities(labels)}
         # A new config starts a change, and the last write of one comes after its resume. The first sight
         # counts too, since a change may have ended a moment before this process began.
@@ -60,20 +60,20 @@ class Maintenance:
 
 def workload(labels: Labels) -> str:
     """The node's own label, or else the policy's default, which shows in the operands chosen for it."""
+    runs_containers = any(operands.is_on(labels, name) for name in operands.OPERANDS_OF[CONTAINER])
+    if runs_containers and not any(_is_chosen(labels, name) for name in _VM_OPERANDS):
+        return CONTAINER  # The operator ignores the node's label while sandbox workloads are off.
     if (named := labels.get(keys.WORKLOAD_CONFIG)) in (CONTAINER, VM_PASSTHROUGH, VM_VGPU):
         return named
     for operand, mode in (("vfio-manager", VM_PASSTHROUGH), ("vgpu-device-manager", VM_VGPU)):
-        if DeployValue.parse(labels.get(keys.deploy_key(operand), "")).setting not in ("", "false"):
+        if _is_chosen(labels, operand):
             return mode
     return CONTAINER
 
 
+def _is_chosen(labels: Labels, operand: str) -> bool:
+    return operands.setting_of(labels, operand) not in ("", "false")
+
+
 def _activities(labels: Labels) -> list[str]:
-    wanted, applied = labels.get(keys.CC_MODE), labels.get(keys.CC_MODE_STATE)
-    changing = {
-        Pause.MIG: labels.get(keys.MIG_CONFIG_STATE) in _AT_WORK,
-        Pause.VGPU: labels.get(keys.VGPU_CONFIG_STATE) in _AT_WORK,
-        Pause.CC: bool(wanted and applied) and applied not in (wanted, "failed"),
-    }
-    pauses = [pause.value for pause in paused_keys(labels)]
-    return pauses + [name for name, manager in _CHANGES.items() if changing[manager]]
+    return [pause.value for pause in paused_keys(labels)] + [_CHANGES[m] for m in announced_changes(labels)]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from kubeio.logs import printable
 from nodeagent.gpus.health import JudgedGpu
 from nodeagent.gpus.readings import Gpu
 from nodeagent.gpus.signals import Verdict
@@ -39,11 +40,11 @@ class _Snapshot:
         return self._metrics
 
 
-def exposition(state: State, now: float) -> bytes:
-    return generate_latest(_Snapshot([*_agent_metrics(state, now), *_gpu_metrics(state.judge.gpus)]))
+def exposition(state: State, now: float, skew: float = 0) -> bytes:
+    return generate_latest(_Snapshot([*_agent_metrics(state, now, skew), *_gpu_metrics(state.judge.gpus)]))
 
 
-def _agent_metrics(state: State, now: float) -> Iterator[Metric]:
+def _agent_metrics(state: State, now: float, skew: float) -> Iterator[Metric]:
     verdict = GaugeMetricFamily("gpuwarden_agent_verdict", "1 for the node's verdict.", labels=["verdict"])
     probes = CounterMetricFamily("gpuwarden_agent_probes", "Probes, by their verdict.", labels=["verdict"])
     for each in Verdict:
@@ -60,7 +61,11 @@ def _agent_metrics(state: State, now: float) -> Iterator[Metric]:
     for name, text, value in (
         ("operands_stuck", "1 if a pause has lasted too long.", bool(state.maintenance.stuck(now))),
         ("probe_duration_seconds", "How long the latest probe took.", state.probe_seconds),
-        ("last_probe_timestamp_seconds", "When the latest probe ended.", state.probed_at),
+        (
+            "last_probe_timestamp_seconds",
+            "When the latest probe ended.",
+            state.probed_at and state.probed_at + skew,
+        ),
     ):
         yield GaugeMetricFamily(f"gpuwarden_agent_{name}", text, value)
 
@@ -71,7 +76,7 @@ def _gpu_metrics(gpus: list[JudgedGpu]) -> Iterator[Metric]:
         for gpu, value in zip((each.gpu for each in gpus), values, strict=True):
             if value is not None:
                 index = "" if gpu.index is None else str(gpu.index)
-                metric.add_metric([index, gpu.uuid or "", gpu.pci_address or ""], value)
+                metric.add_metric([index, printable(gpu.uuid or ""), gpu.pci_address or ""], value)
         return metric
 
     healthy = (_HEALTH_VALUES.get(each.health.verdict) for each in gpus)

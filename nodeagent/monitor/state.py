@@ -22,7 +22,7 @@ from nodeagent.monitor.conditions import (
     stuck_condition,
 )
 from nodeagent.monitor.failure_id import FailureId
-from nodeagent.monitor.labels import Description, GfdWatch, wanted_labels
+from nodeagent.monitor.labels import Description, GfdWatch, Published, wanted_labels
 from nodeagent.monitor.maintenance import VM_PASSTHROUGH, VM_VGPU, Maintenance, workload
 
 _OWN_KEYS = {"product": agent.PRODUCT_LABEL, "count": agent.COUNT_LABEL, "memory": agent.MEMORY_LABEL}
@@ -54,6 +54,8 @@ class State:
         self.probes: Counter[str] = Counter()
         self.writes: Counter[str] = Counter()
         self._gfd = GfdWatch(settings.gfd_wait, clocks.gfd_active, clocks.gfd_gone_at)
+        self._node_uid = clocks.node_uid
+        self._published = Published(dict(clocks.published))
         self._failure_id = FailureId()
         self._description = Description()
         self._workload: str | None = None
@@ -64,7 +66,12 @@ class State:
     @property
     def clocks(self) -> stored.Clocks:
         return stored.Clocks(
-            stored.VERSION, dict(self.maintenance.since), self._gfd.active, self._gfd.gone_at
+            stored.VERSION,
+            dict(self.maintenance.since),
+            self._gfd.active,
+            self._gfd.gone_at,
+            self._node_uid,
+            published=dict(self._published.values),
         )
 
     @property
@@ -83,6 +90,7 @@ class State:
         self.node = node
         if node is None:
             return False
+        self._adopt(node["metadata"]["uid"])
         self.maintenance.observe(self._part("labels"), now)
         self._watch_gfd(now)
         self._failure_id.observe(node)
@@ -129,7 +137,8 @@ class State:
             gpus = [each.gpu for each in self.judge.gpus]
             self._inventory = stored.inventory_text(gpus, self._workload or "", probe.driver_version)
 
-    def next_update(self, now: float) -> Update | None:
+    def next_update(self, now: float, skew: float = 0) -> Update | None:
+        """`skew` turns `now` into the wall clock's time, which is what the Node shows."""
         if self.node is None:
             return None
         self._watch_gfd(now)
@@ -137,7 +146,9 @@ class State:
             return None
         health = self.judge.health
         conditions = [healthy_condition(health)] if health else []
-        conditions.append(stuck_condition(self.settings.node_name, self.maintenance.stuck(now)))
+        stuck = {pause: start + skew for pause, start in self.maintenance.stuck(now).items()}
+        conditions.append(stuck_condition(self.settings.node_name, stuck))
+        edited = self._published.edited_keys(self.node["metadata"])
         labels = wanted_labels(
             self._part("labels"),
             self._part("annotations"),
@@ -145,9 +156,21 @@ class State:
             self._description,
             self.settings.publish_gfd_labels and self._gfd.is_free,
             lambda: self._failure_id.current or self._failure_id.offer(),
+            edited,
         )
+        self._published.remember(labels)
         inventory = None if self._inventory_is_newer else self._inventory
-        return plan_update(self.node, conditions, labels, inventory, now, self.settings.heartbeat)
+        return plan_update(
+            self.node, conditions, labels, inventory, now + skew, self.settings.heartbeat, edited
+        )
+
+    def _adopt(self, uid: str) -> None:
+        """The clocks belong to one Node. A file without a UID is taken for this Node's."""
+        if self._node_uid not in (None, uid):
+            self.maintenance = Maintenance(self.settings.stuck_after, self.settings.settle, {})
+            self._gfd = GfdWatch(self.settings.gfd_wait)
+            self._published = Published({})
+        self._node_uid = uid
 
     def _part(self, name: str) -> Labels:
         return (self.node["metadata"].get(name) or {}) if self.node else {}

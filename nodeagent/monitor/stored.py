@@ -5,18 +5,20 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nodeagent.gpus.readings import MIB, MISSING, Gpu, Query
+from nodeagent.monitor.clock import SteadyClock
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
 T = TypeVar("T")
-UnixTime = Annotated[float, msgspec.Meta(ge=0)]
+UnixTime = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
 class NewerFormatError(Exception):
@@ -95,23 +97,17 @@ def inventory_text(gpus: Sequence[Gpu], workload: str, driver_version: str | Non
     return msgspec.json.encode(Inventory(VERSION, workload, cards, driver_version)).decode()
 
 
-class Clocks(Struct, rename="camel"):
-    version: int
-    since: dict[str, UnixTime] = {}
-    gfd_active: bool = False
-    gfd_gone_at: UnixTime | None = None
+class StateFile(Generic[T]):
+    """A file that cannot be read or written is logged, and its content then lasts as long as the process."""
 
-
-class ClockFile:
-    """A file that cannot be read or written is logged, and the clocks then last as long as the process."""
-
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / "agent.json"
+    def __init__(self, path: Path, what: str, empty: T) -> None:
+        self._path = path
+        self._what = what
         self._is_ours = True
         self._failing = False
-        self.saved = Clocks(VERSION)
+        self.saved = empty
         try:
-            self.saved = _decode(self._path.read_bytes(), Clocks, str(self._path)) or self.saved
+            self.saved = _decode(path.read_bytes(), type(empty), str(path)) or empty
         except NewerFormatError:
             self._is_ours = False
         except FileNotFoundError:
@@ -119,19 +115,57 @@ class ClockFile:
         except OSError as error:
             log.warning("cannot read the state file", extra={"cause": str(error)})
 
-    def save(self, clocks: Clocks) -> None:
-        if clocks == self.saved or not self._is_ours:
+    def save(self, content: T) -> None:
+        if content == self.saved or not self._is_ours:
             return
         draft = self._path.with_suffix(".new")
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as file:
-                file.write(msgspec.json.encode(clocks))
+                file.write(msgspec.json.encode(content))
                 file.flush()
                 os.fsync(file.fileno())  # A MIG change may reboot the node at any moment.
             draft.replace(self._path)
-            self.saved, self._failing = clocks, False
+            self.saved, self._failing = content, False
         except OSError as error:
             if not self._failing:
-                log.warning("cannot save the clocks; a restart will reset them", extra={"cause": str(error)})
+                problem = f"cannot save {self._what}; a restart will reset them"
+                log.warning(problem, extra={"cause": str(error)})
             self._failing = True
+
+
+class Clocks(Struct, rename="camel"):
+    """In the file, times are the wall clock's as of the save. A file may end before `node_uid`."""
+
+    version: int
+    since: dict[str, UnixTime] = {}
+    gfd_active: bool = False
+    gfd_gone_at: UnixTime | None = None
+    node_uid: str | None = None
+    boot_id: str | None = None
+    booted_at: float | None = None
+    published: dict[str, tuple[str, ...]] = {}
+
+    def for_file(self, clock: SteadyClock) -> "Clocks":
+        skew = clock.skew()
+        return replace(self._shifted(skew), boot_id=clock.boot_id, booted_at=clock.booted_at + skew)
+
+    def from_file(self, clock: SteadyClock) -> "Clocks":
+        """Within one boot, any step of the wall clock since the save is taken out."""
+        if self.booted_at is None or self.boot_id is None or self.boot_id != clock.boot_id:
+            return self
+        return self._shifted(clock.booted_at - self.booted_at)
+
+    def _shifted(self, seconds: float) -> "Clocks":
+        since = {name: max(0, start + seconds) for name, start in self.since.items()}
+        gone_at = None if self.gfd_gone_at is None else max(0, self.gfd_gone_at + seconds)
+        return replace(self, since=since, gfd_gone_at=gone_at)
+
+
+class ClockFile(StateFile[Clocks]):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / "agent.json", "the clocks", Clocks(VERSION))
+        self.folder = folder
+
+    def save(self, clocks: Clocks) -> None:  # The parameter's name is public.
+        super().save(clocks)

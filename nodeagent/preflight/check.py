@@ -29,7 +29,8 @@ def check(agent_url: str, own_node: str | None, wait: float) -> Outcome:
 
 
 def _ask_in_time(agent_url: str, own_node: str | None) -> Outcome:
-    # A socket's timeout bounds neither getaddrinfo nor an answer that trickles in.
+    # A socket's timeout bounds neither getaddrinfo nor an answer that trickles in. The thread is one request,
+    # and no task to supervise: however it ends, the wait below ends too.
     outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
     threading.Thread(target=lambda: outcomes.put(_ask(agent_url, own_node)), daemon=True).start()
     try:

@@ -31,6 +31,7 @@ from tests.support.gpu_agent import (
 
 GPU_1 = "GPU 1 (GPU-5a7d0000-0000-4000-8000-000000000001, 0000:11:00.0)"
 FAILURE = "gpuwarden.dev/failure"
+OWNED = "gpuwarden.dev/owned-labels"
 STUCK = "GPUOperandsStuck"
 NFD = "nfd.node.kubernetes.io/feature-labels"
 VGPU_STATE = "nvidia.com/vgpu.config.state"
@@ -343,6 +344,25 @@ def test_gfd_arriving_and_leaving(agent):
 
     agent.start(*FAST)
     wait_until(lambda: nvidia_labels(agent) == {"nvidia.com/gpu.machine": "set-by-hand"}, "the option to end")
+
+
+def test_an_admins_edit_of_a_published_label_stays_even_if_no_agent_saw_it(agent):
+    edits = {"nvidia.com/gpu.product": "by-hand", "nvidia.com/gpu.memory": "1"}
+    agent.start(*FAST, "--publish-gfd-labels")
+    agent.wait_for("True")
+    set_labels(agent, {"nvidia.com/gpu.product": "by-hand"})
+    wait_until(lambda: "nvidia.com/gpu.product" not in annotations(agent)[OWNED], "it to let go")
+    agent.stop()
+    set_labels(agent, edits)
+    agent.start(*FAST)
+    wait_until(lambda: nvidia_labels(agent) == edits, "the rest to be withdrawn")
+
+
+def test_control_bytes_from_nvml_are_spelled_out(agent):
+    agent.nvml.write(with_gpu_1(uuid="GPU-\x1b[2J\x07", recovery=1))
+    agent.start(*FAST)
+    assert agent.wait_for("False")["message"].startswith(r"GPU 1 (GPU-\x1b[2J\x07, ")
+    assert "\x1b" not in agent.verdict()["message"] + agent.get("/metrics")
 
 
 def test_without_the_right_to_events_the_condition_still_follows(agent):

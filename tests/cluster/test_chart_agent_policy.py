@@ -83,6 +83,20 @@ def test_it_is_held_to_its_own_fields(plane, node, patch, cause):
     assert refusal(plane.kubeconfig, node, patch) is None
 
 
+@pytest.mark.parametrize("values", [GFD, NO_WEBHOOK], ids=["publishing", "not publishing"])
+def test_listing_a_label_as_its_own_gives_it_no_right_to_it(plane, node, values):
+    helm_install(plane, values)
+    agent, count = agent_kubeconfig(plane, node), "nvidia.com/gpu.count"
+    for key in (count, "nvidia.com/gpu.family"):
+        claim = {"metadata": {"annotations": {"gpuwarden.dev/owned-labels": key}}}
+        assert f"only a label that it creates, and not {key}" in refusal(agent, node, claim)
+    assert f"the label {count}" in refusal(agent, node, labels({count: None}))
+
+    adopted = {"gpuwarden.dev/owned-labels": count, "b.nfd.node.kubernetes.io/feature-labels": f"a,{count}"}
+    plane.admin.patch(f"{NODES}/{node}", {"metadata": {"annotations": adopted}})
+    assert f"the label {count}" in refusal(agent, node, labels({count: None}))
+
+
 def test_the_policy_knows_the_keys_that_the_agent_publishes():
     assert f"'{GFD_KEY_PATTERN}'" in json.dumps(one(render(), "ValidatingAdmissionPolicy", "gpuwarden-agent"))
 

@@ -131,6 +131,33 @@ def test_a_change_of_workload_forgets_the_gpus_and_their_failure(labels, reason)
     assert probed(probed(state, ONE), ONE).health.verdict == "healthy"
 
 
+@pytest.mark.parametrize("mode", ["vm-vgpu", "vm-passthrough"])
+def test_the_workload_label_counts_for_nothing_where_the_operator_runs_containers_regardless(mode):
+    state, label = new_state(), {"nvidia.com/gpu.workload.config": mode}
+    state.see_node(node({**label, PLUGIN: "true"}), T0)
+    assert state.may_probe(False, T0)
+    state.see_node(node({**label, PLUGIN: "true", "nvidia.com/gpu.deploy.sandbox-validator": "true"}), T0)
+    assert not state.may_probe(False, T0)
+
+
+def test_a_pauses_age_belongs_to_one_node():
+    state = new_state()
+    state.see_node(node({PLUGIN: "paused-for-mig-change"}), T0)
+    state.see_node(node({PLUGIN: "paused-for-mig-change"}, uid="new"), T0 + 1800)
+    assert (stuck_status(state, T0 + 3599), stuck_status(state, T0 + 3600)) == ("False", "True")
+
+
+def test_an_offered_failure_id_is_not_offered_again_once_the_node_has_moved_on():
+    def offered(version):
+        seen = node()
+        seen["metadata"]["resourceVersion"] = version
+        state.see_node(seen, T0)
+        return probed(state, ONE_LOST).next_update(T0).patch["metadata"]["labels"]["gpuwarden.dev/failure"]
+
+    state = new_state()
+    assert offered("7") == offered("7") != offered("9")
+
+
 def test_a_node_that_registers_again_is_not_an_admin_accepting_a_loss():
     state = new_state()
     state.see_node(node(), T0)

@@ -1,6 +1,7 @@
 {{- /* RBAC can only let an agent patch every node. This narrows it to what one agent has to write. */}}
 {{- if and .Values.agent.enabled .Values.agent.policy.enabled }}
 {{- $name := include "gpuwarden.agentName" . }}
+{{- $ownKeys := "^gpuwarden[.]dev/(healthy|failure|gpu[.](product|count|memory))$" }}
 {{- /* What GPU Feature Discovery publishes. None of it is a setting, a pause or a state of NVIDIA's components. */}}
 {{- $gfdKeys := print
   "^nvidia[.]com/(cuda[.].+|mig-.+[.].+|mig[.](capable|strategy)|mps[.]capable"
@@ -41,15 +42,29 @@ spec:
           !(k in variables.live{{ $variable }}) || variables.live{{ $variable }}[k] != variables.sent{{ $variable }}[k]) +
         variables.live{{ $variable }}.filter(k, !(k in variables.sent{{ $variable }}))
     {{- end }}
+    - name: listed
+      expression: variables.liveAnnotations[?'gpuwarden.dev/owned-labels'].orValue('').split(',')
+    - name: nfdLists
+      expression: |-
+        variables.liveAnnotations.filter(k, k.endsWith('nfd.node.kubernetes.io/feature-labels'))
+          .map(k, ',' + variables.liveAnnotations[k] + ',')
+    {{- /* With the option off, it may still withdraw what it published while the option was on. */}}
     - name: foreignLabels
       expression: |-
-        variables.changedLabels.filter(k, !k.matches('^gpuwarden[.]dev/(healthy|failure|gpu[.](product|count|memory))$') &&
-          !(k.matches('{{ $gfdKeys }}')
-          {{- if not .Values.agent.gfdLabels.enabled }} &&
-            {{- /* It may still withdraw what it published while the option was on. */}}
-            !(k in variables.sentLabels) &&
-            k in variables.liveAnnotations[?'gpuwarden.dev/owned-labels'].orValue('').split(',')
+        variables.changedLabels.filter(k, !k.matches('{{ $ownKeys }}') &&
+          !(k.matches('{{ $gfdKeys }}') &&
+            !variables.nfdLists.exists(keys, keys.contains(',' + k + ',')) &&
+          {{- if .Values.agent.gfdLabels.enabled }}
+            (k in variables.listed || !(k in variables.liveLabels))
+          {{- else }}
+            k in variables.listed && !(k in variables.sentLabels)
           {{- end }}))
+    {{- /* The list gives rights, so a key may join it only in the write that creates the label. */}}
+    - name: claimedLabels
+      expression: |-
+        variables.sentAnnotations[?'gpuwarden.dev/owned-labels'].orValue('').split(',').filter(k,
+          k != '' && !(k in variables.listed) && !k.matches('{{ $ownKeys }}') &&
+          (k in variables.liveLabels || !(k in variables.sentLabels)))
     - name: foreignAnnotations
       expression: variables.changedAnnotations.filter(k, !(k in ['gpuwarden.dev/gpus', 'gpuwarden.dev/owned-labels']))
   validations:
@@ -61,6 +76,9 @@ spec:
     - expression: size(variables.foreignLabels) == 0
       reason: Forbidden
       messageExpression: "'an agent may not change the label ' + variables.foreignLabels[0]"
+    - expression: size(variables.claimedLabels) == 0
+      reason: Forbidden
+      messageExpression: "'an agent may list as its own only a label that it creates, and not ' + variables.claimedLabels[0]"
     - expression: size(variables.foreignAnnotations) == 0
       reason: Forbidden
       messageExpression: "'an agent may not change the annotation ' + variables.foreignAnnotations[0]"
