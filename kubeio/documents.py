@@ -1,5 +1,6 @@
 """Reads a user's JSON or YAML file, however it was saved."""
 
+import io
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -17,6 +18,12 @@ MAX_YAML_BYTES = 128 * 2**20
 
 # Anchors can make a few lines expand without bound.
 _MOST_ALIASED_VALUES = 1_000_000
+_PIECE_BYTES = 2**20
+# Up to this size, trying YAML on what is not JSON takes no time worth saving.
+_QUICK_YAML_BYTES = 64 * 2**10
+_JSON_START = re.compile(r"[ \t\r\n\ufeff]*[{\[]")
+# The start of a number, a literal or an escape, and then nothing. `---` and `...` end a YAML document.
+_LAST_FRAGMENT = re.compile(r"(?!--|\.\.)[\w.+\\-]{0,12}\s*")
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 # JSON up to its next comment. The second group keeps the rest of a text that has no more.
 _UP_TO_COMMENT = re.compile(r'((?:[^"#/]++|"(?:[^"\\\n]++|\\.)*+")*+)(?:(?:#|//).*|/\*(?s:.*?)\*/|((?s:.*)))')
@@ -61,10 +68,13 @@ class _Loader(Composer, yaml.CSafeLoader):
 
 
 def read_limited(file: IO[bytes], limit: int) -> bytes:
-    data = file.read(limit + 1)
-    if len(data) > limit:
-        raise DocumentError(f"larger than the limit of {limit // 2**20} MiB")
-    return data
+    data = io.BytesIO()
+    # In pieces, because one read would reserve the whole limit, however small the file.
+    while piece := file.read(min(_PIECE_BYTES, limit + 1 - data.tell())):
+        data.write(piece)
+        if data.tell() > limit:
+            raise DocumentError(f"larger than the limit of {limit // 2**20} MiB")
+    return data.getvalue()
 
 
 def load_document(data: bytes) -> Any:
@@ -85,10 +95,22 @@ def load_documents(data: bytes, *, unwanted: Collection[str] = ()) -> list[Any]:
             return _json_documents(data.decode(json.detect_encoding(data)), unwanted)
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
             cause = str(error)
+            if len(data) > _QUICK_YAML_BYTES and _is_cut_short(error):
+                raise DocumentError(f"cut short, and so not JSON: {cause}") from error
         if len(data) > MAX_YAML_BYTES:
             limit = f"{MAX_YAML_BYTES // 2**20} MiB"
             raise DocumentError(f"not JSON ({cause}), and larger than the limit of {limit} for YAML")
         return _yaml_documents(data, unwanted)
+
+
+def _is_cut_short(error: json.JSONDecodeError | UnicodeDecodeError) -> bool:
+    """Whether the text was JSON until it ran out. YAML would only take long to fail there too."""
+    if isinstance(error, UnicodeDecodeError):
+        return error.end == len(error.object) and error.object[:64].lstrip(
+            b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"
+        ).startswith((b"{", b"["))
+    ran_out = error.msg.startswith("Unterminated string") or _LAST_FRAGMENT.fullmatch(error.doc, error.pos)
+    return bool(ran_out and _JSON_START.match(error.doc))
 
 
 def _json_documents(text: str, unwanted: Collection[str]) -> list[Any]:
