@@ -2,7 +2,6 @@
 
 import logging
 import ssl
-import threading
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from certs.issuing import is_valid
 from certs.serving import Serving
+from kubeio.tasks import supervise
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class FileCertificates:
             self._serving.announce()
         if not self.is_ready():
             log.error("not ready", extra={"cause": self._out_of_date(self._serving.cert)})
-        threading.Thread(target=self._follow, name="certificate-files", daemon=True).start()
+        supervise("certificate-files", self._follow)
 
     def context(self) -> ssl.SSLContext:
         return self._serving.context

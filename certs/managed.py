@@ -5,6 +5,7 @@ import ssl
 import threading
 import time
 from datetime import UTC, datetime
+from functools import partial
 
 from certs.bundles import COLLECTIONS
 from certs.issuing import KeyPair, is_due, is_valid, new_authority, new_leaf
@@ -15,6 +16,7 @@ from certs.serving import Serving
 from certs.shared_ca import Names, SharedCa
 from kubeio.client import Client
 from kubeio.errors import KubeError
+from kubeio.tasks import supervise
 from kubeio.watch import Interrupted, list_and_watch
 
 log = logging.getLogger(__name__)
@@ -22,8 +24,9 @@ log = logging.getLogger(__name__)
 # Each tick checks deadlines against the wall clock, since a timer stands still while a machine sleeps.
 _TICK = 0.5
 _RETRY_TICKS = 4
-# The first pass runs before the worker reports to gunicorn, which kills it after 30 s.
 _API_TIMEOUT = 8.0
+# Until the first pass ends, the worker answers no probe, and gunicorn's own timeout has not begun.
+_FIRST_PASS_SECONDS = 8.0
 
 
 class ManagedCertificates:
@@ -31,6 +34,7 @@ class ManagedCertificates:
         self._names = names
         self._lifetimes = lifetimes
         self._changed = threading.Event()
+        self._has_passed = threading.Event()
         self._issuer: KeyPair | None = None
         self._was_trusted = False
         self._failure = ""
@@ -41,16 +45,18 @@ class ManagedCertificates:
     def start(self) -> None:
         client = Client(timeout=_API_TIMEOUT)
         self._ca = SharedCa(client, self._names, self._lifetimes)
+        supervise("ca", self._keep_in_step)
         # Before any call is accepted: a worker that is started again is already behind the Service.
-        self._sync()
+        # A request's timeout bounds neither a name lookup, nor a trickling answer, nor several requests.
+        if not self._has_passed.wait(_FIRST_PASS_SECONDS):
+            self._fail(f"the first pass has not ended within {_FIRST_PASS_SECONDS:g} s; it goes on meanwhile")
         self._renew_leaf(datetime.now(UTC))
         watched = {self._names.secrets: self._names.secret}
         watched |= dict.fromkeys(COLLECTIONS, self._names.configuration)
         for path, name in watched.items():
-            threading.Thread(target=self._watch, args=(client, path, name), daemon=True).start()
-        threading.Thread(target=self._keep_in_step, name="ca", daemon=True).start()
+            supervise(path.rpartition("/")[2], partial(self._watch, client, path, name))
         # Apart from the CA's thread, so that a slow API server cannot make a leaf run out.
-        threading.Thread(target=self._keep_leaf_fresh, name="leaf", daemon=True).start()
+        supervise("leaf", self._keep_leaf_fresh)
 
     def context(self) -> ssl.SSLContext:
         return self._serving.context
@@ -66,6 +72,8 @@ class ManagedCertificates:
                 self._changed.set()
 
     def _keep_in_step(self) -> None:
+        self._sync()
+        self._has_passed.set()
         while True:
             changed = self._changed.wait(_TICK * _RETRY_TICKS if self._failure else _TICK)
             if changed or self._failure or self._ca.has_step_due(datetime.now(UTC)):
@@ -84,7 +92,7 @@ class ManagedCertificates:
             )
         except KubeError as error:
             self._fail(str(error))
-        except Exception as error:  # This thread must outlive a bug, or the CA would expire in silence.
+        except Exception as error:  # A new worker would meet the same bug, without a good leaf.
             self._fail(f"internal error: {error!r}")
         else:
             self._failure = ""

@@ -11,12 +11,13 @@ from collections.abc import Callable
 log = logging.getLogger(__name__)
 
 
-def _end_process() -> None:
+def end_process() -> None:
+    log.error("a background task ended, so the process ends", extra={"task": threading.current_thread().name})
     os._exit(1)  # `sys.exit` would end only this thread.
 
 
 def supervise(
-    name: str, task: Callable[[], object], on_end: Callable[[], None] = _end_process
+    name: str, task: Callable[[], object], on_end: Callable[[], None] = end_process
 ) -> threading.Thread:
     """Runs `task` in a thread, and calls `on_end` when it returns or raises."""
 

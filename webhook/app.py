@@ -1,4 +1,4 @@
-"""The HTTP edge: the only module that knows Flask."""
+"""The HTTP routes: reviews go to their hooks, and Flask answers the probes, the metrics and all errors."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping

@@ -10,16 +10,20 @@ import logging
 import socket
 import ssl
 import tempfile
+import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from flask import Flask
 from gunicorn.app.base import BaseApplication
+from gunicorn.errors import HaltServer
 from gunicorn.glogging import Logger
 
 from kubeio.commands import CommandError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MOST_STARTS, _STARTS_SECONDS = 5, 300
 
 
 class Certificates(Protocol):
@@ -55,6 +59,22 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
         return self._app
 
 
+class _StartLimit:
+    """gunicorn replaces a worker that ends, at once and for ever, and the kubelet sees nothing of it.
+
+    That heals a mishap. A worker that keeps ending must end the server, so that the pod shows a restart.
+    """
+
+    def __init__(self) -> None:
+        self._starts: deque[float] = deque(maxlen=_MOST_STARTS)
+
+    def count(self, _arbiter: object, _worker: object) -> None:
+        now = time.monotonic()
+        if len(self._starts) == _MOST_STARTS and now - self._starts[0] < _STARTS_SECONDS:
+            raise HaltServer(f"the worker ended {_MOST_STARTS} times within {_STARTS_SECONDS} s", 1)
+        self._starts.append(now)
+
+
 def _listen(host: str, port: int) -> int:
     """Left to itself, gunicorn tries for 5 s and logs a dozen lines about connecting."""
     address = host.strip("[]")
@@ -82,7 +102,7 @@ def run_server(
     certificates: Certificates,
     after_fork: Sequence[Callable[[], None]] = (),
 ) -> None:
-    """Serves until SIGTERM. Threads and API clients belong in `after_fork`."""
+    """Serves until SIGTERM. Threads and API clients belong in `after_fork`, which runs in each new worker."""
 
     def start_worker(_worker: object) -> None:
         for start in (certificates.start, *after_fork):
@@ -100,6 +120,7 @@ def run_server(
         # gunicorn serves TLS only if it is given a file that exists. The hook below supplies the real pair.
         "certfile": "/dev/null",
         "ssl_context": lambda _config, _default: certificates.context(),
+        "pre_fork": _StartLimit().count,
         "post_worker_init": start_worker,
         "logger_class": _JsonLogger,
         "control_socket_disable": True,
