@@ -1,22 +1,27 @@
 """JSON requests to the API server.
 
-The generated API classes of the `kubernetes` package cost 20 MiB and most of a second to import, and drop
-fields that they do not know, so objects stay plain dicts.
+The generated API classes of the `kubernetes` package are slow to import, and drop fields that they do not
+know, so objects stay plain dicts.
 """
 
+import copy
 import json
+import random
 import socket
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlencode
 
 import urllib3
 
-from kubeio.credentials import connect
+from kubeio.answers import failure, json_object
+from kubeio.credentials import Connection, connect
 from kubeio.errors import ApiError, UnreachableError
 from kubeio.objects import Json as Json
+from kubeio.paging import walk
 
 Params = Mapping[str, str | int]
 
@@ -31,6 +36,8 @@ _SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     if hasattr(socket, name)
 ]
 _CONNECT_TIMEOUT = 4.0
+_MOST_TRIES = 10
+_USUAL_RETRY_AFTER = 1.0
 _HEADERS = {"Accept": JSON, "Content-Type": JSON, "User-Agent": "gpuwarden"}
 
 
@@ -41,17 +48,24 @@ class PatchType(StrEnum):
 
 
 class Client:
-    """Safe to share between threads, but not across a fork. Every failure is a `KubeError`."""
+    """Safe to share between threads, but not across a fork. Every failure is a `KubeError`.
+
+    A request that the server turns away as too busy is sent again when the server says, for as long as
+    that fits into `timeout`.
+    """
 
     def __init__(
         self, kubeconfig: str | None = None, context: str | None = None, *, timeout: float = 15.0
     ) -> None:
-        self._source = (kubeconfig, context)
+        self._kubeconfig = kubeconfig
         self._timeout = timeout
-        self._connect()
+        self._connection = connect(kubeconfig, context, _SOCKET_OPTIONS)
 
-    def _connect(self) -> None:
-        self._connection = connect(*self._source, _SOCKET_OPTIONS)
+    def with_timeout(self, seconds: float) -> Self:
+        """A client for the same cluster, with the same credentials and connections."""
+        other = copy.copy(self)
+        other._timeout = seconds
+        return other
 
     @property
     def host(self) -> str:
@@ -75,19 +89,37 @@ class Client:
             raise
 
     def pages(
-        self, path: str, params: Params | None = None, *, limit: int = 250, accept: str = JSON
+        self,
+        path: str,
+        params: Params | None = None,
+        *,
+        limit: int = 250,
+        accept: str = JSON,
+        snapshot: bool = False,
     ) -> Iterator[Json]:
-        query = {**(params or {}), "limit": limit}
-        while True:
-            page = self.get(path, query, accept=accept)
-            yield page
-            if not (token := page.get("metadata", {}).get("continue")):
-                return
-            query["continue"] = token
+        """Pages of up to `limit` objects, and of fewer where the objects are large.
+
+        The server forgets a list's version after some minutes. The list then goes on from the same name in
+        the present state, so no object comes twice, and none is missed that existed throughout. A caller
+        that needs every page from one version sets `snapshot`, and gets the server's 410 instead.
+        """
+
+        def fetch(paging: Params, most_bytes: float) -> tuple[Json, int] | None:
+            query = {**(params or {}), **paging}
+            response = self.request("GET", path, params=query, headers={"Accept": accept}, stream=True)
+            data = bytearray()
+            with closing(response), self._one_line_errors(f"GET {path}"):
+                for piece in response.stream(2**18):
+                    data += piece
+                    if len(data) > most_bytes:
+                        return None
+            return self._object(data, f"GET {path}"), len(data)
+
+        return walk(fetch, limit, snapshot=snapshot)
 
     def items(self, path: str, params: Params | None = None, *, accept: str = JSON) -> Iterator[Json]:
         for page in self.pages(path, params, accept=accept):
-            yield from page.get("items") or ()
+            yield from page.pop("items", None) or ()
 
     def create(self, path: str, body: Json, params: Params | None = None) -> Json:
         return self._json("POST", path, params=params, body=body)
@@ -109,14 +141,11 @@ class Client:
 
     def lines(self, path: str, params: Params, *, silence: float, accept: str = JSON) -> Iterator[bytes]:
         """The lines of a streamed answer. Fails after `silence` seconds without a byte."""
-        response = self.request(
-            "GET", path, params=params, headers={"Accept": accept}, timeout=silence, stream=True
-        )
-        try:
-            with self._one_line_errors():
-                yield from response
-        finally:
-            response.close()
+        # A proxy that compressed the stream would hold each line back until its buffer was full.
+        headers = {"Accept": accept, "Accept-Encoding": "identity"}
+        response = self.request("GET", path, params=params, headers=headers, timeout=silence, stream=True)
+        with closing(response), self._one_line_errors(f"GET {path}"):
+            yield from response
 
     def request(
         self,
@@ -133,55 +162,83 @@ class Client:
         target = f"{path}?{urlencode(params)}" if params else path
         payload = None if body is None else json.dumps(body).encode()
         seconds = timeout or self._timeout
-
-        def send() -> urllib3.BaseHTTPResponse:
-            with self._one_line_errors():
-                return self._connection.pool.request(
+        deadline = time.monotonic() + seconds
+        name = f"{method} {path}"
+        tries, has_reconnected = 0, False
+        while True:
+            tries += 1
+            connection = self._connection
+            with self._one_line_errors(name):
+                sent = self._headers(connection, headers or {})
+                response = connection.pool.request(
                     method,
-                    self.host + target,
+                    connection.host + target,
                     body=payload,
-                    headers={**_HEADERS, **self._connection.auth_headers(), **(headers or {})},
+                    headers=sent,
                     timeout=urllib3.Timeout(connect=min(seconds, _CONNECT_TIMEOUT), read=seconds),
                     retries=False,
                     preload_content=not stream,
                 )
+                if response.status < 300:
+                    return response
+                error = self._failure(response, method, name)
+            if error.status == 401 and not has_reconnected:  # The token may have been rotated.
+                has_reconnected = True
+                connection.on_refusal(sent.get("Authorization", ""))
+                # By name, because the user may have switched to another cluster's context since.
+                self._connection = connect(self._kubeconfig, connection.context or None, _SOCKET_OPTIONS)
+                continue
+            pause = _pause(error, method)
+            if pause is None or tries >= _MOST_TRIES or (seconds := deadline - time.monotonic() - pause) <= 0:
+                raise error
+            time.sleep(pause)
 
-        response = send()
-        if response.status == 401:  # The token may have been rotated since it was read.
-            response.drain_conn()
-            self._connect()
-            response = send()
-        if response.status >= 300:
-            with self._one_line_errors():
-                raise self._failure(response)
-        return response
+    @staticmethod
+    def _headers(connection: Connection, own: Mapping[str, str]) -> urllib3.HTTPHeaderDict:
+        headers = urllib3.HTTPHeaderDict({**_HEADERS, **connection.auth_headers()})
+        if connection.compresses:
+            headers["Accept-Encoding"] = "gzip"
+        headers.update(own)
+        if "Impersonate-User" not in headers:
+            headers.extend(connection.impersonation)
+        return headers
 
     def _json(self, method: str, path: str, **options: Any) -> Json:
-        answer = _json_object(self.request(method, path, **options).data)
-        if answer is None:
-            raise UnreachableError(f"{self.host} did not answer with a JSON object; is it an API server?")
+        return self._object(self.request(method, path, **options).data, f"{method} {path}")
+
+    def _object(self, data: bytes | bytearray, name: str) -> Json:
+        if (answer := json_object(data)) is None:
+            raise UnreachableError(
+                f"{self.host} did not answer with a JSON object; is it an API server? ({name})"
+            )
         return answer
 
-    def _failure(self, response: urllib3.BaseHTTPResponse) -> ApiError:
-        status = _json_object(response.data) or {}
-        message = status.get("message") or f"{self.host} answered {response.status} {response.reason}"
-        if response.status == 401:
-            message = f"{self.host} refused the credentials (401); the token may have expired"
-        return ApiError(response.status, str(status.get("reason", "")), str(message))
+    def _failure(self, response: urllib3.BaseHTTPResponse, method: str, name: str) -> ApiError:
+        code, status = response.status, json_object(response.data) or {}
+        said = status.get("message")
+        if code == 401:
+            message = f"{self.host} refused the credentials (401); the token may have expired ({name})"
+        elif not said:
+            message = f"{self.host} answered {code} {response.reason} ({name})"
+        elif method != "GET" and code < 429:
+            message = str(said)  # The refusal of a write names its object or its webhook.
+        else:
+            message = f"{said} ({code} for {name})"
+        return failure(code, status, message, response.headers.get("Retry-After"))
 
     @contextmanager
-    def _one_line_errors(self) -> Iterator[None]:
+    def _one_line_errors(self, name: str) -> Iterator[None]:
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
             self._connection.pool.clear()  # What silenced one connection has likely silenced the idle ones.
             cause = error.__cause__ or error
-            raise UnreachableError(f"cannot reach the API server at {self.host}: {cause}") from error
+            raise UnreachableError(f"cannot reach the API server at {self.host}: {cause} ({name})") from error
 
 
-def _json_object(data: bytes) -> Json | None:
-    try:
-        parsed = json.loads(data)
-    except ValueError:
-        return None
-    return parsed if isinstance(parsed, dict) else None
+def _pause(error: ApiError, method: str) -> float | None:
+    """The seconds until another try, or None for no other. A write that got a 5xx may have been stored."""
+    if error.status == 429 or (error.status >= 500 and method == "GET" and error.retry_after is not None):
+        asked = _USUAL_RETRY_AFTER if error.retry_after is None else error.retry_after
+        return asked + random.uniform(0, 0.25)  # Thousands of nodes must not come back at one instant.
+    return None

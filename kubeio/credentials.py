@@ -1,7 +1,6 @@
 """Finds the API server and the credentials for it, in kubectl's order.
 
-Only a kubeconfig needs the `kubernetes` package, which costs 20 MiB and a third of a second to import.
-A pod's account is two files, so the processes on every node do without it.
+A pod's account is two files, so the processes on every node do not import the readers of a kubeconfig.
 """
 
 import os
@@ -12,6 +11,7 @@ from pathlib import Path
 import urllib3
 
 from kubeio.errors import CredentialsError
+from kubeio.paths import existing_files
 
 SocketOptions = Sequence[tuple[int, int, int]]
 
@@ -26,14 +26,18 @@ class Connection:
     pool: urllib3.PoolManager
     auth_headers: Callable[[], dict[str, str]]
     context: str = ""
+    # Pairs, because a header such as Impersonate-Group may come several times.
+    impersonation: Sequence[tuple[str, str]] = ()
+    compresses: bool = True
+    # Told the Authorization header that got a 401.
+    on_refusal: Callable[[str], None] = lambda _authorization: None
 
 
 def connect(kubeconfig: str | None, context: str | None, socket_options: SocketOptions) -> Connection:
     """Uses the given kubeconfig, else `KUBECONFIG`, else the one at home, else the pod's account."""
     named = kubeconfig or os.environ.get("KUBECONFIG")
     paths = named or _HOME_KUBECONFIG
-    # pathlib would raise where the user has no home, or may not look into it.
-    if any(os.path.exists(os.path.expanduser(path)) for path in paths.split(os.pathsep)):  # noqa: PTH110, PTH111
+    if existing_files(paths):
         return _from_kubeconfig(paths, context, socket_options)
     if named or not os.environ.get("KUBERNETES_SERVICE_HOST"):
         raise CredentialsError(f"no kubeconfig at {paths}; set KUBECONFIG to one that exists")
@@ -43,8 +47,16 @@ def connect(kubeconfig: str | None, context: str | None, socket_options: SocketO
 def _from_kubeconfig(paths: str, context: str | None, socket_options: SocketOptions) -> Connection:
     from kubeio.kubeconfig import Kubeconfig
 
-    kubeconfig = Kubeconfig(paths, context, socket_options)
-    return Connection(kubeconfig.host, kubeconfig.pool, kubeconfig.auth_headers, kubeconfig.context)
+    found = Kubeconfig(paths, context, socket_options)
+    return Connection(
+        found.host,
+        found.pool,
+        found.auth_headers,
+        found.context,
+        found.impersonation,
+        found.compresses,
+        found.on_refusal,
+    )
 
 
 def _from_pod_account(socket_options: SocketOptions) -> Connection:

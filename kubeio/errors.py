@@ -15,9 +15,17 @@ class UnreachableError(KubeError):
 
 
 class ApiError(KubeError):
-    """The server answered with a failure."""
+    """The server answered with a failure.
 
-    def __init__(self, status: int, reason: str, message: str) -> None:
+    `retry_after` is the seconds that it asked us to wait. `resume` is the token that it offered in place of
+    a list's expired one.
+    """
+
+    def __init__(
+        self, status: int, reason: str, message: str, *, retry_after: float | None = None, resume: str = ""
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.reason = reason
+        self.retry_after = retry_after
+        self.resume = resume

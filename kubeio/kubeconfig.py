@@ -1,69 +1,108 @@
-"""Reads a kubeconfig with the `kubernetes` package, and turns each way in which that fails into one line."""
+"""Connects as a kubeconfig says, choosing among its credentials as kubectl does.
 
-import logging
-import re
+The loader of the `kubernetes` package lets the last file's context win, ignores `as`, and runs an exec
+plugin for every request in its token's last five minutes.
+"""
+
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-
-import urllib3
-from kubernetes import client, config
-from kubernetes.client.rest import RESTClientObject
+from pathlib import Path
+from urllib.parse import quote
 
 from kubeio.errors import CredentialsError
-
-# The loader names an entry by printing all of it, with its token or key.
-_PRINTED_ENTRY = re.compile(r"/\{.*\}")
-# The loader's own mishap at a terminal, where the plugin has already said what is wrong.
-_NO_CAPTURED_STDERR = "'NoneType' object has no attribute 'strip'"
-
-
-class _ExecPluginError(Exception):
-    pass
-
-
-def _raise_exec_failure(record: logging.LogRecord) -> bool:
-    """The loader only logs that a plugin has failed, and would go on as the anonymous user."""
-    if record.funcName == "_load_from_exec_plugin":
-        cause = record.getMessage().replace(_NO_CAPTURED_STDERR, "see its message above")
-        raise _ExecPluginError(cause.removeprefix("exec: "))
-    return True
-
-
-logging.getLogger().addFilter(_raise_exec_failure)
+from kubeio.exec_plugin import shared_plugin
+from kubeio.kubeconfig_files import User, choose
+from kubeio.paths import existing_files
+from kubeio.pools import basic_auth, new_pool, pem, tls_context
 
 
 class Kubeconfig:
+    """Each failure is a `CredentialsError` of one line."""
+
     def __init__(
         self, paths: str, context: str | None, socket_options: Sequence[tuple[int, int, int]]
     ) -> None:
         self._paths = paths
-        self._settings = client.Configuration()
-        self._settings.socket_options = socket_options
-        self._settings.host = ""
         with self._one_line_errors():
-            config.load_kube_config(paths, context, self._settings, persist_config=False)
-            self.context = context or str(config.list_kube_config_contexts(paths)[1]["name"])
-            self.host = str(self._settings.host)
-            # Else the token would go to localhost, or out in the clear.
+            choice = choose(existing_files(paths), context)
+            self._cluster = choice.cluster
+            self.context = choice.context
+            self.host = choice.cluster.server.rstrip("/")
+            self.compresses = not choice.cluster.disable_compression
             if not self.host.startswith(("https://", "http://")):
                 raise ValueError(f"the cluster's server must start with https://, and is {self.host!r}")
-            self.pool: urllib3.PoolManager = RESTClientObject(self._settings).pool_manager
+            self.impersonation = _impersonation(choice.user)
+            # No credential goes out in the clear.
+            self._user = user = choice.user if self.host.startswith("https://") else User()
+            self._client_pair = _client_pair(user)
+            self.pool = new_pool(choice.cluster, self._client_pair, socket_options)
+            self._token = user.token
+            if user.auth_provider and not (user.token or user.token_file):
+                from kubeio.auth_provider import provider_token
+
+                self._token = provider_token(user.auth_provider)
+            has_own = self._token or user.token_file or user.username or self._client_pair
+            self._plugin = shared_plugin(user.exec, choice.cluster) if user.exec and not has_own else None
+        self.auth_headers()
 
     def auth_headers(self) -> dict[str, str]:
-        """Runs the exec plugin again if its token has expired."""
+        """Reads a token file again, and runs the exec plugin again if its credential has expired."""
         with self._one_line_errors():
-            settings = self._settings.auth_settings().values()
-            headers = {setting["key"]: setting["value"].strip() for setting in settings if setting["value"]}
-            if not all(value.isascii() and value.isprintable() for value in headers.values()):
-                raise ValueError("its token has a line break, or a character that is not ASCII")
-            return headers
+            if token := (self._plugins_token() or self._files_token() or self._token).strip():
+                if not (token.isascii() and token.isprintable()):
+                    raise ValueError("its token has a line break, or a character that is not ASCII")
+                return {"Authorization": f"Bearer {token}"}
+            if self._user.username:
+                return {"Authorization": basic_auth(f"{self._user.username}:{self._user.password}")}
+            return {}
+
+    def on_refusal(self, authorization: str) -> None:
+        if self._plugin:
+            self._plugin.forget(authorization.removeprefix("Bearer "))
+
+    def _plugins_token(self) -> str:
+        """Also makes new connections present the plugin's certificate, if it gave one."""
+        if not self._plugin:
+            return ""
+        credential = self._plugin.credential()
+        if (pair := credential.client_pair) != self._client_pair:
+            self.pool.connection_pool_kw["ssl_context"] = tls_context(self._cluster, pair)
+            self.pool.clear()
+            self._client_pair = pair
+        return credential.token or ""
+
+    def _files_token(self) -> str:
+        try:
+            path = self._user.token_file
+            return Path(path).read_text("utf-8", "replace").strip() if path else ""
+        except OSError:
+            if self._token:
+                return ""
+            raise
 
     @contextmanager
     def _one_line_errors(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # The loader lets through whatever a malformed file provokes.
-            cause = _PRINTED_ENTRY.sub("", str(error))
-            if isinstance(error, _ExecPluginError):
-                cause = f"its exec plugin failed: {cause}"
-            raise CredentialsError(f"cannot use the kubeconfig {self._paths}: {cause}") from None
+        except (OSError, ValueError) as error:
+            raise CredentialsError(f"cannot use the kubeconfig {self._paths}: {error}") from None
+
+
+def _client_pair(user: User) -> bytes:
+    certificate = pem("client-certificate", user.client_certificate_data, user.client_certificate)
+    return certificate and certificate + b"\n" + pem("client-key", user.client_key_data, user.client_key)
+
+
+def _impersonation(user: User) -> list[tuple[str, str]]:
+    headers = [("Impersonate-Uid", user.as_uid)] if user.as_uid else []
+    headers += [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    if user.as_user:
+        headers.append(("Impersonate-User", user.as_user))
+    elif headers:
+        raise ValueError("its user has as-uid, as-groups or as-user-extra, but no `as`")
+    if not all(value.isprintable() for _, value in headers):
+        raise ValueError("a name to impersonate has a line break, or another control character")
+    # The server reads UTF-8, and http.client writes Latin-1.
+    return [(name, value.encode().decode("latin-1")) for name, value in headers]

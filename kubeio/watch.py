@@ -3,24 +3,28 @@
 The `kubernetes` package's own `Watch` neither lists again after a 410 nor ends a silent connection.
 """
 
-import json
 import logging
 import random
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
+from kubeio.answers import failure, json_object
 from kubeio.client import JSON, METADATA, METADATA_LIST, Client, Json, Params
 from kubeio.errors import ApiError, KubeError, UnreachableError
+from kubeio.logs import shorten
 
 log = logging.getLogger(__name__)
 
 # A silent connection is then noticed within 45 s, as Go's client notices it.
 RENEW_AFTER = 40.0
 
+_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
 _FIRST_DELAY = 0.2
 # Short enough to catch up within 10 s of the server's return, a slow first list included.
 _LONGEST_DELAY = 4.0
+# The API server asks for 32 s at most. More than this is a proxy's mistake.
+_LONGEST_RETRY_AFTER = 60.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,49 @@ Event = Listed | Changed | Deleted | Interrupted
 Keep = Callable[[Json], Json]
 
 
+class _Sieve:
+    """Applies `keep`, and treats an object on which it raises as one that does not exist."""
+
+    def __init__(self, path: str, keep: Keep) -> None:
+        self._path = path
+        self._keep = keep
+        self._odd: set[tuple[str, str]] = set()
+
+    def kept(self, item: Json) -> Json | None:
+        key = _key(item)
+        try:
+            kept = self._keep(item)
+        except Exception as error:
+            if key not in self._odd:
+                self._odd.add(key)
+                details = {"path": self._path, "object": "/".join(key).lstrip("/")}
+                log.warning("ignoring an odd object", extra={**details, "cause": shorten(repr(error), 300)})
+            return None
+        self._odd.discard(key)
+        return kept
+
+    def event(self, kind: str, item: Json) -> Event | None:
+        key = _key(item)
+        was_reported = kind != "ADDED" and key not in self._odd
+        identity = {name: value for name, value in item["metadata"].items() if name in _IDENTITY}
+        kept = self.kept(item)
+        if kind == "DELETED":
+            self._odd.discard(key)
+        if kept is not None:
+            return Deleted(kept) if kind == "DELETED" else Changed(kept)
+        if not was_reported:
+            return None
+        # The reader still holds an earlier state of it, which is no longer true.
+        try:
+            return Deleted(self._keep({"metadata": identity}))
+        except Exception as error:
+            raise KubeError(f"only a new list of {self._path} can drop the odd object {key[1]}") from error
+
+
+def _key(item: Json) -> tuple[str, str]:
+    return item["metadata"].get("namespace", ""), item["metadata"].get("name", "")
+
+
 def list_and_watch(
     client: Client,
     path: str,
@@ -64,17 +111,19 @@ def list_and_watch(
 
     The server ends each watch within `renew_after` seconds, so a longer silence is a dead connection.
     `keep` cuts each object down as it arrives, so that a large list is never in memory whole.
+    An object on which it raises is logged, and counts as absent until it changes for the better.
     """
     selectors = dict(params or {})
     delay = _FIRST_DELAY
     last_failure = ""
     while True:
         try:
-            version = yield from _list(client, path, selectors, metadata_only, keep)
+            sieve = _Sieve(path, keep)
+            version = yield from _list(client, path, selectors, metadata_only, sieve)
             while True:
                 started = time.monotonic()
                 version = yield from _watch(
-                    client, path, selectors, version, metadata_only, renew_after, keep
+                    client, path, selectors, version, metadata_only, renew_after, sieve
                 )
                 if time.monotonic() - started < 0.5:
                     raise UnreachableError(f"{client.host} ended a watch as soon as it began")
@@ -84,22 +133,23 @@ def list_and_watch(
                 last_failure = str(error)
                 log.warning("watch interrupted; will list again", extra={"path": path, "cause": last_failure})
             yield Interrupted(error)
-            time.sleep(random.uniform(delay / 2, delay))
+            asked = error.retry_after if isinstance(error, ApiError) else None
+            time.sleep(min(asked or 0, _LONGEST_RETRY_AFTER) + random.uniform(delay / 2, delay))
             delay = min(delay * 2, _LONGEST_DELAY)
 
 
 def _list(
-    client: Client, path: str, selectors: Params, metadata_only: bool, keep: Keep
+    client: Client, path: str, selectors: Params, metadata_only: bool, sieve: _Sieve
 ) -> Generator[Event, None, str]:
     """Returns the version to watch from."""
     items: list[Json] = []
-    for page in client.pages(path, selectors, accept=METADATA_LIST if metadata_only else JSON):
+    for page in client.pages(path, selectors, accept=METADATA_LIST if metadata_only else JSON, snapshot=True):
         try:
             version: str = page["metadata"]["resourceVersion"]
-            items += map(keep, page["items"] or ())
-        except (KeyError, TypeError) as error:
+            items += (kept for item in page.pop("items") or () if (kept := sieve.kept(item)) is not None)
+        except (KeyError, TypeError, AttributeError) as error:
             # Read as an empty list, it would say that everything has been deleted.
-            raise UnreachableError(f"{client.host} sent a malformed list") from error
+            raise UnreachableError(f"{client.host} sent a malformed list (GET {path})") from error
     yield Listed(items)
     return version
 
@@ -111,7 +161,7 @@ def _watch(
     version: str,
     metadata_only: bool,
     renew_after: float,
-    keep: Keep,
+    sieve: _Sieve,
 ) -> Generator[Event, None, str]:
     """One watch request. Returns the version to go on from."""
     seconds = max(1, round(renew_after * random.uniform(0.75, 1)))
@@ -124,17 +174,16 @@ def _watch(
     }
     for line in client.lines(path, query, silence=seconds + 3, accept=METADATA if metadata_only else JSON):
         try:
-            event = json.loads(line)
-            kind, item = event["type"], event["object"]
+            sent = json_object(line) or {}
+            kind, item = sent["type"], sent["object"]
             if kind == "ERROR":
-                raise ApiError(item["code"], item.get("reason", ""), item.get("message", "the watch failed"))
+                message = f"{item.get('message', 'failed')} ({item['code']} in the watch of {path})"
+                raise failure(int(item["code"]), item, message)
             version = item["metadata"]["resourceVersion"]
-            kept = item if kind == "BOOKMARK" else keep(item)
-        except (ValueError, KeyError, TypeError) as error:
+            event = None if kind == "BOOKMARK" else sieve.event(kind, item)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             # The line may have been a change, so skipping it could leave us behind for good.
-            raise UnreachableError(f"{client.host} sent a malformed watch event") from error
-        if kind == "DELETED":
-            yield Deleted(kept)
-        elif kind != "BOOKMARK":
-            yield Changed(kept)
+            raise UnreachableError(f"{client.host} sent a malformed watch event (GET {path})") from error
+        if event:
+            yield event
     return version

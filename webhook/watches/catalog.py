@@ -1,10 +1,9 @@
 """Follows ClusterPolicy and the operator's ConfigMaps, so that a review needs no request of its own."""
 
 import logging
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from time import sleep
 from typing import TypeVar
 from urllib.parse import quote
@@ -12,6 +11,7 @@ from urllib.parse import quote
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
 from kubeio.objects import Json
+from kubeio.tasks import supervise
 from kubeio.watch import Changed, Deleted, Interrupted, Listed, list_and_watch
 from webhook.policy.catalog import CLUSTER_POLICIES, Catalog, ClusterPolicy
 from webhook.policy.configmaps import Offer, offer_of
@@ -81,12 +81,12 @@ class CatalogCache:
         """Never fails, and never waits for the API server."""
         try:
             client = Client()
-            self._client = Client(timeout=self._reread_seconds)
+            self._client = client.with_timeout(self._reread_seconds)
         except KubeError as error:
             log.warning("config names will only get warnings", extra={"cause": str(error)})
         else:
-            for followed in (self._policies, self._maps):
-                threading.Thread(target=followed.follow, args=[client], daemon=True).start()
+            supervise("cluster-policies", partial(self._policies.follow, client))
+            supervise("config-maps", partial(self._maps.follow, client))
 
     @property
     def is_cold(self) -> bool:
