@@ -109,7 +109,7 @@ class Client:
             response = self.request("GET", path, params=query, headers={"Accept": accept}, stream=True)
             data = bytearray()
             with closing(response), self._one_line_errors(f"GET {path}"):
-                for piece in response.stream(2**18):
+                for piece in response.stream(2**18, decode_content=True):
                     data += piece
                     if len(data) > most_bytes:
                         return None
