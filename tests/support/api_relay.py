@@ -21,6 +21,7 @@ class ApiRelay:
         self._open, self._silenced = set(), set()
         self._replacement = None
         self.holding = False
+        self.has_held = False
         self.requests = []
         self.connections = 0
 
@@ -84,6 +85,7 @@ class ApiRelay:
         with contextlib.suppress(OSError):
             while data := await from_api.read(1 << 16):
                 while self.holding:
+                    self.has_held = True
                     await asyncio.sleep(0.01)
                 if self._replacement and self._replacement[0] in data:
                     data, self._replacement = data.replace(*self._replacement, 1), None
