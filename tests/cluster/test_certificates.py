@@ -21,6 +21,7 @@ from dev.control_plane import RBAC
 from dev.pki import Pki
 from dev.processes import wait_until
 from dev.webhook import Webhook, unverified_pool
+from tests.support.api_relay import ApiRelay
 from tests.support.ca_replicas import Writer, replica, served, started_together
 from tests.support.ca_site import CaSite
 
@@ -186,6 +187,18 @@ def test_a_replica_that_may_not_publish_its_ca_is_unready_and_says_why(site):
     site.kubeconfig = site.plane.service_account(site.name, "reader", [rule])
     with started_unready(replica(site), "cannot patch resource"):
         assert site.bundles() == [[]]
+
+
+def test_a_first_pass_that_never_ends_does_not_keep_a_replica_from_its_probes(site):
+    with ApiRelay(site.plane) as relay:
+        relay.trickling = True  # No single read times out.
+        site.kubeconfig = site.plane.write_kubeconfig(
+            {"token": site.plane.token(site.name, "webhook")}, relay.url
+        )
+        server = replica(site)
+        with started_unready(server, "the first pass has not ended within 8 s"):
+            relay.trickling = False
+            wait_until(lambda: status(server, "/readyz") == 200, "the pass to end")
 
 
 def test_a_replica_that_loses_its_rights_stays_ready_and_renews_its_leaf(site):

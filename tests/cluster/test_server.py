@@ -10,6 +10,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -280,6 +281,40 @@ def test_a_killed_worker_is_replaced_and_sigterm_ends_the_server(tmp_path):
         wait_until(own.is_ready, "a new worker")
         own.process.popen.terminate()
         assert own.process.popen.wait(60) == 0
+
+
+BREAKABLE = """#!{python}
+import pathlib, threading
+from certs.files import FileCertificates
+from gpuwarden.cli import main
+
+def reload(self, now):
+    fault = pathlib.Path(__file__).with_name("fault")
+    if fault.exists() and threading.current_thread() is not threading.main_thread():
+        if fault.read_text() == "once":
+            fault.unlink()
+        raise RuntimeError("a bug")
+
+FileCertificates.reload = reload
+main()
+"""
+
+
+def test_a_task_that_ends_gets_a_new_worker_and_one_that_keeps_ending_ends_the_server(tmp_path):
+    command = tmp_path / "breakable"
+    command.write_text(BREAKABLE.format(python=sys.executable))
+    command.chmod(0o700)
+    with Webhook(tmp_path, Pki(tmp_path), command=command) as own:
+        first = worker(own)
+        (tmp_path / "new").write_text("once")
+        (tmp_path / "new").rename(tmp_path / "fault")
+        first.wait(60)
+        assert own.post("/mutate/nodes", STALE).json()["response"]["status"]["code"] == 409
+        (tmp_path / "fault").write_text("always")
+        assert own.process.popen.wait(120) == 1
+        broken = [line["task"] for line in own.log_lines() if "a bug" in line.get("exception", "")]
+        assert broken == ["certificate-files"] * 5
+        assert "the worker ended 5 times within 300 s" in own.process.output()
 
 
 def test_ctrl_c_does_not_wait_for_a_stalled_client(tmp_path):

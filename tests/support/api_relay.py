@@ -1,4 +1,4 @@
-"""A TLS relay in front of the real API server that can hold, swallow, garble and cut what it sends."""
+"""A TLS relay in front of the real API server that can hold, trickle, swallow, garble and cut its answers."""
 
 import asyncio
 import contextlib
@@ -22,6 +22,7 @@ class ApiRelay:
         self._replacement = None
         self.holding = False
         self.has_held = False
+        self.trickling = False
         self.requests = []
         self.connections = 0
 
@@ -89,6 +90,10 @@ class ApiRelay:
                     await asyncio.sleep(0.01)
                 if self._replacement and self._replacement[0] in data:
                     data, self._replacement = data.replace(*self._replacement, 1), None
+                while self.trickling and data:
+                    client.write(data[:1])
+                    data = data[1:]
+                    await asyncio.sleep(0.5)
                 if client not in self._silenced:
                     client.write(data)
         if client not in self._silenced:
