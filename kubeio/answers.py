@@ -8,7 +8,7 @@ from email.utils import mktime_tz, parsedate_tz
 from kubeio.errors import ApiError
 from kubeio.objects import Json, dig
 
-# msgspec decodes twice as fast, but the processes on every node read too little to repay its import.
+# msgspec decodes faster, but the processes on every node read too little to repay its import.
 _WORTH_MSGSPEC = 256 * 2**10
 
 

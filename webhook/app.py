@@ -43,7 +43,7 @@ def create_app(hooks: Mapping[str, Hook], is_ready: Callable[[], bool] = lambda:
 def _answer_reviews(
     hooks: Mapping[str, Hook], others: WSGIApplication, environ: WSGIEnvironment, start: StartResponse
 ) -> Iterable[bytes]:
-    """A middleware, because Flask's routing and request objects would add a third to a review's cost."""
+    """A middleware, because Flask's routing and request objects would add a quarter to a review's cost."""
     route = environ["PATH_INFO"]
     if route not in hooks:
         return others(environ, start)
