@@ -5,6 +5,9 @@
 {{- $rulesByAction := dict "enforce" list "warn" list "off" list }}
 {{- range list "operator-stale-overwrite" "operator-stale-upgrade" }}
 {{- $action := dig . "enforce" ($.Values.rules | default dict) | default "off" }}
+{{- if not (hasKey $rulesByAction $action) }}
+{{- fail (printf "rules: %s takes enforce, warn or off; %s is only for the policy's rules" . $action) }}
+{{- end }}
 {{- $action = ternary "warn" $action (and $.Values.trial (eq $action "enforce")) }}
 {{- $_ := set $rulesByAction $action (append (get $rulesByAction $action) .) }}
 {{- end }}
