@@ -95,6 +95,23 @@ def gpu_pod(resources: Json | None = None, image: str = "registry.example/train:
     return _pod("train", **{"containers": [{"name": "train", "image": image, "resources": asked}], **spec})
 
 
+def claiming_pod(kind: str, name: str) -> Json:
+    """A user's pod that gets its device through DRA, from a ResourceClaim or a ResourceClaimTemplate."""
+    source = "resourceClaimName" if kind == "ResourceClaim" else "resourceClaimTemplateName"
+    return gpu_pod({"claims": [{"name": "device"}]}, resourceClaims=[{"name": "device", source: name}])
+
+
+def resource_claim(kind: str, name: str, request: Json) -> Json:
+    spec = {"devices": {"requests": [{"name": "device", **request}]}}
+    return _dra_object(kind, name, spec if kind == "ResourceClaim" else {"spec": spec})
+
+
+def device_class(name: str, selector: str | None) -> Json:
+    return _dra_object(
+        "DeviceClass", name, {"selectors": [{"cel": {"expression": selector}}] if selector else []}
+    )
+
+
 def validator(component: str, image: str = VALIDATOR_IMAGE, **variables: str) -> Json:
     return _script(f"{component}-validation", "nvidia-validator", image) | {
         "env": _env({"COMPONENT": component, **variables})
@@ -123,6 +140,10 @@ def pod_review(pod: Json, namespace: str = "gpu-operator") -> Json:
 def _pod(name: str, **spec: object) -> Json:
     metadata = {"generateName": f"{name}-", "labels": {"app": name}}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _dra_object(kind: str, name: str, spec: Json) -> Json:
+    return {"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
 def _waiter(name: str, file: str, image: str) -> Json:

@@ -18,7 +18,7 @@ class ManifestError(ValueError):
 
 def as_reviews(documents: list[Any], namespace: str) -> list[Any]:
     """Reviews stay as they are, and kinds without a pod are dropped. `namespace` is the default."""
-    objects = [each for document in documents for each in _unlisted(document)]
+    objects = objects_in(documents)
     if not objects:
         raise ManifestError("empty; expected an AdmissionReview, a Pod or a controller of pods")
     reviews = [
@@ -30,6 +30,10 @@ def as_reviews(documents: list[Any], namespace: str) -> list[Any]:
         found = shown(_kind(objects[0]))
         raise ManifestError(f"not an AdmissionReview, a Pod or a controller of pods, but a {found}")
     return reviews
+
+
+def objects_in(documents: list[Any]) -> list[Any]:
+    return [each for document in documents for each in _unlisted(document)]
 
 
 def _kind(document: Any) -> str | None:

@@ -5,14 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from kubeio.objects import Json
 from webhook.config import Config
 from webhook.findings import Finding, Ruling, Verdict, shown
 from webhook.guard.hook import guard_node
+from webhook.inject.claims import Find
+from webhook.inject.facts import NO_FACTS, Facts
 from webhook.inject.hook import inject_pod
 from webhook.outcomes import Outcome
 from webhook.policy.hook import validate_node
 from webhook.review import BadReviewError, Request
 from webhook.watches.catalog import CatalogCache
+from webhook.watches.failures import Failures
 from webhook.watches.limit_ranges import LimitRanges
 
 log = logging.getLogger(__name__)
@@ -42,15 +46,27 @@ class Hook:
 
 
 def build_hooks(
-    config: Config, *, limit_ranges: LimitRanges | None = None, catalog: CatalogCache | None = None
+    config: Config,
+    *,
+    limit_ranges: LimitRanges | None = None,
+    catalog: CatalogCache | None = None,
+    failures: Failures | None = None,
+    finder: Callable[[], Find] = NO_FACTS.finder,
 ) -> dict[str, Hook]:
     catalog = catalog or CatalogCache(config.operator_namespace, config.reread_seconds)
     limit_ranges = limit_ranges or LimitRanges()
+    facts = Facts((failures or Failures()).ids, partial(_policy_spec, catalog), finder)
     return {
         MUTATE_NODES: Hook("Node", partial(guard_node, config=config)),
         VALIDATE_NODES: Hook("Node", partial(validate_node, config=config, cache=catalog)),
-        MUTATE_PODS: Hook("Pod", partial(inject_pod, config=config, limit_ranges=limit_ranges)),
+        MUTATE_PODS: Hook("Pod", partial(inject_pod, config=config, limit_ranges=limit_ranges, facts=facts)),
     }
+
+
+def _policy_spec(catalog: CatalogCache) -> Json:
+    """A pod keeps what it is created with, so a replica that has only just started reads it now."""
+    policy = catalog.with_fresh(lambda fresh: fresh.policy) if catalog.is_cold else catalog.cached().policy
+    return policy.spec if policy else {}
 
 
 def route_of(request: Request, config: Config) -> str:

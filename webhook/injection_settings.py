@@ -4,7 +4,7 @@ import json
 from importlib.metadata import version
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator
 
 from webhook.settings import Namespace, Section
 
@@ -27,6 +27,14 @@ class InjectionSettings(Section):
     vgpu_validator_env: dict[VariableName, VariableValue] = {}  # noqa: RUF012
     gpu_resources: tuple[ResourcePattern, ...] = ()
     avoid_failed_nodes: bool = True
+
+    @field_validator("gpu_resources")
+    @classmethod
+    def _can_match(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            if "/" not in pattern and "*" not in pattern:
+                raise ValueError(f'"{pattern}" lacks a domain, as in example.com/gpu')
+        return patterns
 
     def can_pull_in(self, namespace: str) -> bool:
         return not self.pull_secrets or namespace in self.pull_secret_namespaces

@@ -1,19 +1,20 @@
 """`gpuwarden check`"""
 
 import json
-from typing import IO
+from typing import IO, Any
 
 import click
 import msgspec
 
 from gpuwarden.commands.options import config_option
-from gpuwarden.manifests import ManifestError, as_reviews
+from gpuwarden.manifests import ManifestError, as_reviews, objects_in
 from kubeio.commands import CommandError
 from kubeio.documents import DocumentError, load_documents, read_limited
 from kubeio.logs import configure_logging, printable
 from webhook.config import Config
 from webhook.findings import Verdict, shown
 from webhook.hooks import build_hooks, route_of
+from webhook.inject.claims import finder_among
 from webhook.inject.hook import UNREADABLE
 from webhook.outcomes import Outcome
 from webhook.review import MAX_REVIEW_BYTES, BadReviewError, Request, parse_review
@@ -31,10 +32,12 @@ def check(file: IO[bytes], output: str, namespace: str, config: Config) -> None:
     Exits 1 if one would be denied, and 2 if one cannot be read.
     """
     configure_logging()
-    hooks = build_hooks(config)
     judged = []
     try:
-        for request in _read_requests(file, namespace):
+        documents = load_documents(read_limited(file, MAX_REVIEW_BYTES))
+        find = finder_among(objects_in(documents), namespace)
+        hooks = build_hooks(config, finder=lambda: find)
+        for request in _as_requests(documents, namespace):
             verdict = hooks[route_of(request, config)].judge(request)
             if unreadable := [each.finding for each in verdict.rulings if each.finding.rule == UNREADABLE]:
                 raise ManifestError(f"{shown(request.subject)} is not a valid pod: {unreadable[0].message}")
@@ -46,8 +49,8 @@ def check(file: IO[bytes], output: str, namespace: str, config: Config) -> None:
     raise SystemExit(1 if any(verdict.outcome is Outcome.DENIED for _, verdict in judged) else 0)
 
 
-def _read_requests(file: IO[bytes], namespace: str) -> list[Request]:
-    reviews = as_reviews(load_documents(read_limited(file, MAX_REVIEW_BYTES)), namespace)
+def _as_requests(documents: list[Any], namespace: str) -> list[Request]:
+    reviews = as_reviews(documents, namespace)
     try:
         return [parse_review(msgspec.json.encode(review)) for review in reviews]
     except (TypeError, UnicodeEncodeError, RecursionError) as error:

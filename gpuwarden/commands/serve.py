@@ -13,6 +13,8 @@ from webhook.probe import answering_probes
 from webhook.rules import Injection
 from webhook.server import Certificates, run_server
 from webhook.watches.catalog import CatalogCache
+from webhook.watches.claims import ClaimReader
+from webhook.watches.failures import Failures
 from webhook.watches.limit_ranges import LimitRanges
 
 
@@ -24,10 +26,16 @@ from webhook.watches.limit_ranges import LimitRanges
 def serve(host: str, port: int, certificates: Certificates, config: Config) -> None:
     """Run the admission webhook."""
     configure_logging()
-    limit_ranges = LimitRanges()
-    after_fork = [] if config.action_of(Injection.PREFLIGHT) is Action.OFF else [limit_ranges.start]
     catalog = CatalogCache(config.operator_namespace, config.reread_seconds)
-    after_fork.append(catalog.start)
-    hooks = build_hooks(config, limit_ranges=limit_ranges, catalog=catalog)
+    limit_ranges, failures, claims = LimitRanges(), Failures(), ClaimReader(config.reread_seconds)
+    after_fork = [catalog.start]
+    # The chart grants the right to each of these only while it is needed.
+    if config.action_of(Injection.PREFLIGHT) is not Action.OFF:
+        after_fork += [limit_ranges.start, claims.start]
+        if config.injection.avoid_failed_nodes:
+            after_fork.append(failures.start)
+    hooks = build_hooks(
+        config, limit_ranges=limit_ranges, catalog=catalog, failures=failures, finder=claims.finder
+    )
     app = create_app(answering_probes(hooks, config), certificates.is_ready)
     run_server(app, host, port, certificates, after_fork)

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
+from kubeio.objects import Json
 from webhook.config import Config
 from webhook.findings import shown
+from webhook.inject.claims import Find
+from webhook.inject.facts import NO_FACTS, Facts
 from webhook.inject.hook import find_injections
 from webhook.inject.pod import Container, Pod
-from webhook.inject.preflight import AGENT_URL
+from webhook.inject.preflight import AGENT_URL, has_preflight
 from webhook.inject.record import read_record
 from webhook.inject.rules import USES_OUR_IMAGE
 from webhook.inject.takeover import AGENT, SUBCOMMAND_OF
@@ -18,8 +21,12 @@ from webhook.watches.limit_ranges import LimitRanges
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
 
-def missed(pod: Pod, config: Config, limit_ranges: LimitRanges) -> Iterator[str]:
-    for finding in find_injections(pod, config, limit_ranges):
+def missed(pod: Pod, config: Config, limit_ranges: LimitRanges, find: Find | None = None) -> Iterator[str]:
+    """Without `find`, a pod that claims its GPU through DRA is not known to have missed anything."""
+    facts = Facts(finder=lambda: find) if find else NO_FACTS
+    for finding in find_injections(pod, config, limit_ranges, facts):
+        if finding.rule == Injection.PREFLIGHT and has_preflight(pod.spec):
+            continue  # A pod's affinity is right for the moment of its creation.
         if finding.patch and config.action_of(finding.rule) is Action.ENFORCE:
             yield f"{finding.rule} is missing"
 
@@ -32,7 +39,8 @@ def pull_failures(pod: Pod, waiting: Mapping[str, str]) -> Iterator[str]:
                 yield f"{shown(container.name)} cannot pull {container.image}"
 
 
-def outdated(pod: Pod, config: Config) -> Iterator[str]:
+def outdated(pod: Pod, config: Config, policy_spec: Json | None = None) -> Iterator[str]:
+    """`policy_spec` is ClusterPolicy's, whose variables the vGPU validator gets too."""
     if (record := read_record(pod)) is None:
         return
     settings = config.injection
@@ -40,7 +48,7 @@ def outdated(pod: Pod, config: Config) -> Iterator[str]:
         if injection not in record.injections or not (containers := _containers_of(injection, pod)):
             continue
         variables = {
-            Injection.VGPU_VALIDATOR: extra_variables(settings.vgpu_validator_env),
+            Injection.VGPU_VALIDATOR: extra_variables(settings.vgpu_validator_env, policy_spec),
             Injection.PREFLIGHT: {AGENT_URL: settings.agent_url},
         }.get(injection, {})
         if config.action_of(injection) is not Action.ENFORCE:

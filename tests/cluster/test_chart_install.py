@@ -68,6 +68,11 @@ class TestDefaults:
             ("configmaps", "get list watch"),
             ("clusterpolicies.nvidia.com", "list watch"),
             ("limitranges", "list watch"),
+            ("nodes", "list watch"),
+            ("pods", "list"),
+            ("resourceclaims.resource.k8s.io", "get"),
+            ("resourceclaimtemplates.resource.k8s.io", "get"),
+            ("deviceclasses.resource.k8s.io", "get"),
         ],
     )
     def test_the_webhook_may_read_what_it_follows(self, own_plane, resource, verbs):

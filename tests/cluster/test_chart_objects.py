@@ -205,3 +205,37 @@ def test_two_releases_with_the_longest_names_share_no_object():
     )
     assert not first & second
     assert max(len(name) for kind, name in first if kind == "Service") <= 63
+
+
+PREFLIGHTS_READS = {"limitranges", "resourceclaims", "resourceclaimtemplates", "deviceclasses", "nodes"}
+
+
+@pytest.mark.parametrize(
+    ("values", "lost"),
+    [
+        ({"injection": {"avoidFailedNodes": False}}, {"nodes"}),
+        ({"rules": {"inject-preflight": False}}, PREFLIGHTS_READS),
+        ({"agent": {"enabled": False}}, PREFLIGHTS_READS),
+        ({"nodeWebhooks": {"policy": False}}, {"pods"}),
+    ],
+)
+def test_the_webhook_has_a_right_only_while_its_feature_is_on(default, values, lost):
+    def resources(objects):
+        return {name for rule in one(objects, "ClusterRole")["rules"] for name in rule["resources"]}
+
+    assert resources(default) - resources(render(values)) == lost
+
+
+@pytest.mark.parametrize(
+    ("certificates", "for_the_ca"),
+    [
+        ({}, {}),
+        ({"source": "certManager"}, {"cert-manager.io/inject-ca-from": "gpuwarden/gpuwarden"}),
+        ({"source": "secret", "secret": {"name": "mine", "annotations": {"ca": "mine"}}}, {"ca": "mine"}),
+    ],
+)
+def test_both_configurations_take_annotations_with_any_certificate(certificates, for_the_ca):
+    mine = {"admissions.enforcer/disabled": "true"}
+    objects = render({"certificates": certificates, "webhook": {"configurationAnnotations": mine}})
+    for kind in CONFIGURATIONS:
+        assert one(objects, kind)["metadata"]["annotations"] == mine | for_the_ca

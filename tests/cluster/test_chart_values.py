@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -85,6 +86,8 @@ def test_every_value_has_a_type():
         ({"writers": {"operater": ["x"]}}, 'unknown writer "operater"'),
         ({"writers": {"operator": ["x') || true || ('"]}}, "writers"),
         ({"operatorNamespace": "GPU Operator"}, "operatorNamespace"),
+        ({"injection": {"gpuResources": ["gpu"]}}, '"gpu" lacks a domain'),
+        ({"injection": {"gpuResources": ["a/b') || true || ('"]}}, "gpuResources"),
         ({"operatorNamespace": None}, "operatorNamespace"),
         ({"image": {"repository": "registry.example:5000/gpuwarden:1.0"}}, "repository"),
         ({"certificates": {"source": "secret"}}, "needs certificates.secret.name"),
@@ -194,6 +197,29 @@ def test_the_server_reads_the_config_that_the_values_describe(tmp_path):
         spec = pod_spec(objects, component)
         assert spec["containers"][0]["image"] == injection.image
         assert spec["imagePullSecrets"] == [{"name": "pull"}]
+
+
+@pytest.mark.parametrize("flags", [[], ["--set=monitoring.podMonitors=true,monitoring.alerts=true"]])
+def test_the_values_of_the_last_release_are_enough(tmp_path, flags):
+    """`helm upgrade --reuse-values` puts the old chart's defaults in place of the new one's."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(ROOT / "tests/released/values.yaml", chart / "values.yaml")
+    done = helm("template", "gpuwarden", chart, *flags)
+    assert done.returncode == 0, done.stderr
+    assert not re.search("<no value>|<nil>|%!", done.stdout)
+    assert config_of(filter(None, yaml.safe_load_all(done.stdout)), tmp_path).injection.avoid_failed_nodes
+
+    off = "--set=webhook.enabled=false,staleWritePolicy.enabled=false,agent.enabled=false"
+    done = helm("template", "gpuwarden", chart, off, *flags)
+    assert (done.returncode, done.stdout.strip()) == (0, "")
+
+
+def test_the_docs_never_render_the_tests_rights():
+    assert "gpuwarden-test" in helm("template", "gpuwarden", CHART).stdout
+    assert "gpuwarden-test" not in helm("template", "gpuwarden", CHART, "--skip-tests").stdout
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for command in re.findall(r"^helm template .*", page.read_text().replace("\\\n", ""), re.MULTILINE):
+            assert "--skip-tests" in command or " -s " in command, page.name
 
 
 def test_every_value_is_documented():

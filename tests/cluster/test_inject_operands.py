@@ -1,6 +1,7 @@
 """Operand pods through the real API server, the chart's hooks and the real webhook."""
 
 import json
+from base64 import b64decode
 
 import pytest
 
@@ -13,7 +14,10 @@ from dev.operand_pods import (
     validator,
     vgpu_device_manager_pod,
 )
-from dev.webhook import guarded
+from dev.operator_objects import installed_operator
+from dev.processes import wait_until
+from dev.webhook import Webhook, guarded
+from tests.support.charts import webhooks_rights
 from tests.support.pod_admission import admit, changed, differences, namespace, reviews, unhooked
 
 OPERATOR, STANDALONE, SECRETLESS = "inject-operator", "inject-standalone", "inject-secretless"
@@ -261,3 +265,38 @@ def test_every_captured_pod(plane, webhook, captured):
         "sandbox--nvidia-vgpu-device-manager": VGPU_CHANGES,
         "v25.10.1-sandbox--nvidia-vgpu-device-manager": VGPU_CHANGES,
     }
+
+
+def test_the_vgpu_validator_gets_cluster_policys_variables(plane):
+    env = [
+        {"name": "Z", "value": "first"},
+        {"name": "A", "value": "$(Z)"},
+        {"name": "EMPTY"},
+        {"name": "SLEEP_INTERVAL_SECONDS", "value": "9"},
+        *({"name": name, "value": "no"} for name in ("COMPONENT", "WITH_WAIT", "NODE_NAME", "", "A=B")),
+        {"name": "DEFAULT_GPU_WORKLOAD_CONFIG", "value": "container"},
+        {"name": "Z", "value": "last"},
+    ]
+    config = {"rereadSeconds": 20, "injection": {"vgpuValidatorEnv": {"SLEEP_INTERVAL_SECONDS": 2}}}
+
+    def variables():
+        response = server.post("/mutate/pods", pod_review(vgpu_device_manager_pod())).json()["response"]
+        (added,) = (each for each in json.loads(b64decode(response["patch"])) if "/env" in each["path"])
+        return [(each["name"], each.get("value")) for each in added["value"]]
+
+    with (
+        installed_operator(plane, {"validator": {"vgpuManager": {"env": env}}}) as policy,
+        Webhook(plane.folder, plane.pki, config, kubeconfig=webhooks_rights(plane)) as server,
+    ):
+        assert variables() == [
+            ("COMPONENT", "vgpu-manager"),
+            ("WITH_WAIT", "true"),
+            ("NODE_NAME", None),
+            ("DEFAULT_GPU_WORKLOAD_CONFIG", "vm-vgpu"),
+            ("Z", "last"),
+            ("A", "$(Z)"),
+            ("EMPTY", ""),
+            ("SLEEP_INTERVAL_SECONDS", "2"),
+        ]
+        plane.admin.patch(policy, {"spec": {"validator": None}})
+        wait_until(lambda: variables()[4:] == [("SLEEP_INTERVAL_SECONDS", "2")], "the change to be seen")

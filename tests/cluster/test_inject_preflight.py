@@ -6,6 +6,7 @@ import pytest
 
 from dev.chart import PATIENT, admission_objects, registered
 from dev.operand_pods import gpu_pod, pod_review
+from dev.operator_objects import existing
 from dev.processes import wait_until
 from dev.webhook import guarded
 from kubeio.errors import ApiError
@@ -14,17 +15,13 @@ from tests.support.pod_admission import admit, changed, namespace, opted_in, rev
 MUTATING = ["MutatingWebhookConfiguration"]
 PREFLIGHT = "gpuwarden-preflight"
 GPU = {"nvidia.com/gpu": "1"}
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-NOT_FAILED = {"key": "gpuwarden.dev/healthy", "operator": "NotIn", "values": ["false"]}
-ZONE = {"key": "zone", "operator": "In", "values": ["a"]}
-BY_NAME = {"key": "metadata.name", "operator": "In", "values": ["gpu-1"]}
 
 
 @pytest.fixture(scope="module", autouse=True)
 def webhook(plane):
     rule = {"apiGroups": [""], "resources": ["limitranges"], "verbs": ["list", "watch"]}
     kubeconfig = plane.service_account("inject-preflight", "webhook", [rule])
-    config = {"injection": {"agentUrl": "http://agent.ours.svc:9440"}}
+    config = {"injection": {"agentUrl": "http://agent.ours.svc:9440", "avoidFailedNodes": False}}
     with guarded(plane, config, kinds=MUTATING, kubeconfig=kubeconfig) as server:
         review = pod_review(burstable("1", "2"), "team")
         wait_until(
@@ -74,6 +71,14 @@ def test_the_container(plane, team):
                 "name": "NODE_NAME",
                 "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "spec.nodeName"}},
             },
+            {
+                "name": "POD_NAME",
+                "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}},
+            },
+            {
+                "name": "POD_NAMESPACE",
+                "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}},
+            },
         ],
         "resources": {},
         "securityContext": {
@@ -88,7 +93,6 @@ def test_the_container(plane, team):
     assert admitted.injections == ["inject-preflight"]
     assert changed(plane, team, pod) == {
         "/metadata/annotations",
-        "/spec/affinity",
         "/spec/initContainers/gpuwarden-preflight",
     }
 
@@ -130,49 +134,6 @@ def test_only_namespaces_that_opt_in(plane, webhook):
     for labels in ({}, {"gpuwarden.dev/preflight": "disabled"}):
         assert admit(plane, namespace(plane, labels), gpu_pod()).injections == []
     assert reviews(webhook) == before
-
-
-@pytest.mark.parametrize(
-    ("affinity", "terms"),
-    [
-        (None, [{"matchExpressions": [NOT_FAILED]}]),
-        ({}, [{"matchExpressions": [NOT_FAILED]}]),
-        (
-            {
-                "nodeAffinity": {
-                    "preferredDuringSchedulingIgnoredDuringExecution": [
-                        {"weight": 1, "preference": {"matchExpressions": [ZONE]}}
-                    ]
-                }
-            },
-            [{"matchExpressions": [NOT_FAILED]}],
-        ),
-        (
-            [
-                {"matchExpressions": [ZONE]},
-                {},
-                {"matchFields": [BY_NAME]},
-                {"matchExpressions": [NOT_FAILED]},
-            ],
-            [
-                {"matchExpressions": [ZONE, NOT_FAILED]},
-                {},
-                {"matchFields": [BY_NAME], "matchExpressions": [NOT_FAILED]},
-                {"matchExpressions": [NOT_FAILED]},
-            ],
-        ),
-    ],
-)
-def test_every_term_that_matches_any_node_avoids_failed_ones(plane, team, affinity, terms):
-    if isinstance(affinity, list):
-        affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": affinity}}}
-    stored = admit(plane, team, gpu_pod(affinity=affinity)).spec["affinity"]["nodeAffinity"]
-    assert stored == {**(affinity or {}).get("nodeAffinity", {}), REQUIRED: {"nodeSelectorTerms": terms}}
-
-
-def test_a_bound_pod_gets_no_affinity(plane, team):
-    admitted = admit(plane, team, gpu_pod(nodeName="gpu-1"))
-    assert admitted.injections == ["inject-preflight"] and "affinity" not in admitted.spec
 
 
 @pytest.mark.parametrize("profile_on", ["pod", "container"])
@@ -345,6 +306,17 @@ def test_a_limit_range_never_gives_the_check_a_gpu(plane, key):
         "the webhook to learn of the LimitRange",
     )
     assert "would make the check ask for nvidia.com/gpu" in admit(plane, where, pod).warnings[0]
+
+
+@pytest.mark.parametrize("key", ["min", "maxLimitRequestRatio"])
+def test_an_odd_limit_range_costs_only_itself(plane, webhook, key):
+    ranges = f"/api/v1/namespaces/{opted_in(plane)}/limitranges"
+    spec = {"limits": [{"type": "Container", key: {"cpu": "1e1002"}}]}
+    with existing(plane, ranges, {"metadata": {"name": "odd"}, "spec": spec}):
+        where = limited(plane, min={"cpu": "2"})
+        pod = gpu_pod(guaranteed("2", **GPU))
+        wait_until(lambda: not refusal(plane, where, pod), "the webhook to learn of a later LimitRange")
+    assert "a background task broke" not in webhook.process.output()
 
 
 def test_a_name_that_is_taken(plane, team):

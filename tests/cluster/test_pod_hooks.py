@@ -44,9 +44,15 @@ def test_pods_start_while_the_webhook_is_down(plane):
         assert changed(plane, opted_in(plane), gpu_pod()) == set()
 
 
-def test_the_account_may_follow_limit_ranges():
-    rules = [rule for each in render() if each["kind"] == "ClusterRole" for rule in each["rules"]]
-    assert {"apiGroups": [""], "resources": ["limitranges"], "verbs": ["list", "watch"]} in rules
+def test_the_chart_and_the_server_agree_on_more_resource_names(plane):
+    settings = {"injection": {"gpuResources": ["volcano.sh/vgpu-number", "nvidia.com/gpu-*", "*pu"]}}
+    gpus = ("volcano.sh/vgpu-number", "nvidia.com/gpu-10gb", "a.example/tpu", "nvidia.com/gpu")
+    others = ("volcano-sh/vgpu-number", "volcano.sh/vgpu-numbers", "x.volcano.sh/vgpu-number", "cpu")
+    where = opted_in(plane)
+    with guarded(plane, settings, values=PATIENT | settings, kinds=MUTATING) as webhook:
+        pods = {name: gpu_pod({"limits": {name: "1"}}) for name in gpus + others}
+        assert tuple(name for name, pod in pods.items() if admit(plane, where, pod).injections) == gpus
+        assert reviews(webhook) == 4
 
 
 def test_a_trial_only_warns_and_what_is_off_is_never_sent(plane):

@@ -4,7 +4,7 @@ import json
 import uuid
 from contextlib import contextmanager
 
-from dev.chart import CHART, POLICIES, WEBHOOKS, settle
+from dev.chart import CHART, POLICIES, WEBHOOKS, render, settle
 
 EVERYTHING = {"monitoring": {"podMonitors": True, "alerts": True}}
 
@@ -23,6 +23,12 @@ def pod_spec(objects, component):
 
 def hooks(objects):
     return {hook["name"].partition(".")[0]: hook for each in objects for hook in each.get("webhooks", ())}
+
+
+def webhooks_rights(plane, values=None):
+    """A kubeconfig for an account that may do across the cluster what the chart lets the webhook do."""
+    rules = one(render(values), "ClusterRole")["rules"]
+    return plane.service_account("gpuwarden", f"webhook-{uuid.uuid4().hex[:8]}", rules)
 
 
 def helm_install(plane, values=None, *flags):

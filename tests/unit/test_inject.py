@@ -113,11 +113,6 @@ def test_preflight_is_skipped_where_it_would_be_killed_or_not_pulled():
     assert added in judge(gpu_pod(), "team", injection=private).patch
 
 
-def test_the_affinity_can_be_turned_off():
-    patch = judge(gpu_pod(), "team", injection={"avoidFailedNodes": False}).patch
-    assert [each["path"] for each in patch] == ["/spec/initContainers", "/metadata/annotations"]
-
-
 def test_the_annotation_and_the_secrets_follow_what_is_enforced():
     pod = vgpu_device_manager_pod()
     pod["spec"]["initContainers"] += [validator("plugin"), {"name": "c", "command": ["config-manager"]}]
@@ -205,7 +200,7 @@ def test_a_damaged_pod_is_allowed_and_breaks_no_rule(data):
 def test_null_is_an_absent_field():
     pod = gpu_pod(initContainers=None, affinity={"nodeAffinity": None}, securityContext=None)
     paths = [each["path"] for each in judge(edited(pod, "metadata", annotations=None), "team").patch]
-    assert paths == ["/spec/initContainers", "/spec/affinity/nodeAffinity", "/metadata/annotations"]
+    assert paths == ["/spec/initContainers", "/metadata/annotations"]
 
 
 def check(document, *flags):
@@ -266,6 +261,8 @@ def test_check_names_what_is_wrong_with_a_manifest(document, cause):
         ({"imagePullPolicy": "always"}, "injection.imagePullPolicy"),
         ({"agentUrl": "agent:9440"}, "injection.agentUrl"),
         ({"agentUrl": "https://agent:9440"}, "injection.agentUrl"),
+        ({"gpuResources": ["gpu"]}, '"gpu" lacks a domain'),
+        ({"gpuResources": ["a.example/[ab]"]}, "injection.gpuResources"),
         ({"vgpuValidatorEnv": {"A=B": "1"}}, "injection.vgpuValidatorEnv"),
     ],
 )

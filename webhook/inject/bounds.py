@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Protocol
 
-from kubeio.objects import Json
-from webhook.inject.quantity import amount
+from kubeio.objects import Json, dig, listed, mapping
+from webhook.inject.quantity import QuantityError, amount
 
 _ANY_RATIO = Decimal("Infinity")
 # A ratio refuses a container that does not name the resource, and the others give it one.
@@ -27,15 +27,15 @@ class Bounds:
 
     @classmethod
     def of(cls, limit_range: Json) -> "Bounds":
-        limits = (limit_range.get("spec") or {}).get("limits") or ()
+        """Never fails: one odd LimitRange must not cost the others."""
         return cls.strictest(
             cls(
-                amount((limit.get("min") or {}).get("cpu", 0)),
-                amount((limit.get("maxLimitRequestRatio") or {}).get("cpu", 0)) or _ANY_RATIO,
-                frozenset(name for key in _IMPOSING for name in limit.get(key) or ()),
+                _cpu(limit, "min"),
+                _cpu(limit, "maxLimitRequestRatio") or _ANY_RATIO,
+                frozenset(name for key in _IMPOSING for name in mapping(limit, key)),
             )
-            for limit in limits
-            if limit.get("type") == "Container"
+            for limit in listed(limit_range, "spec", "limits")
+            if dig(limit, "type") == "Container"
         )
 
     @classmethod
@@ -52,6 +52,14 @@ class Bounds:
     def allow_cpu(self, request: Decimal, limit: Decimal) -> bool:
         """The ratio itself is avoided, because the API server compares it in floating point."""
         return request >= self.least_cpu and (not 0 < request < limit or limit / request < self.cpu_ratio)
+
+
+def _cpu(limit: Json, key: str) -> Decimal:
+    """The API server stores numbers such as 1e1002. No CPU request is near one, so it counts as no bound."""
+    try:
+        return amount(dig(limit, key, "cpu") or 0)
+    except QuantityError:
+        return Decimal(0)
 
 
 class BoundsByNamespace(Protocol):

@@ -9,9 +9,11 @@ from kubeio.logs import shorten
 from webhook.config import Config
 from webhook.findings import Finding, Ruling, Verdict, apply_actions
 from webhook.inject.bounds import BoundsByNamespace
+from webhook.inject.facts import NO_FACTS, Facts
+from webhook.inject.gpus import gpu_container
 from webhook.inject.patches import append
 from webhook.inject.pod import Container, Pod
-from webhook.inject.preflight import gpu_container, inject_preflight
+from webhook.inject.preflight import has_preflight, inject_preflight
 from webhook.inject.quantity import QuantityError
 from webhook.inject.record import write_record
 from webhook.inject.rules import USES_OUR_IMAGE, skipped
@@ -25,17 +27,21 @@ UNREADABLE = "unreadable-pod"
 UNREADABLE_ERRORS = (msgspec.ValidationError, QuantityError, RecursionError)
 
 
-def inject_pod(request: Request, config: Config, limit_ranges: BoundsByNamespace) -> Verdict:
+def inject_pod(
+    request: Request, config: Config, limit_ranges: BoundsByNamespace, facts: Facts = NO_FACTS
+) -> Verdict:
     writer = "operand" if request.namespace in operand_namespaces(config) else "workload"
     if request.operation != "CREATE" or request.sub_resource or request.object is None:
         return Verdict(writer)
     try:
         pod = Pod.of(request.namespace, request.object)
         writer = "operand" if is_operand(pod, config) else "workload"
-        rulings = apply_actions(find_injections(pod, config, limit_ranges), config.action_of)
+        rulings = apply_actions(find_injections(pod, config, limit_ranges, facts), config.action_of)
     except UNREADABLE_ERRORS as error:
         finding = Finding(UNREADABLE, Outcome.WARNED, shorten(str(error), 200))
         return Verdict(writer, (Ruling(finding, Outcome.WARNED),))
+    if writer == "workload" and has_preflight(pod.spec):
+        return Verdict(writer, rulings)  # A copy keeps its container, so what is recorded of that stays true.
     return Verdict(writer, _with_shared_changes(rulings, pod, config.injection))
 
 
@@ -49,8 +55,10 @@ def is_operand(pod: Pod, config: Config) -> bool:
         return False
     # On a node with one failed GPU, preflight would hold up the validator, and so a driver upgrade.
     is_validators_workload = any(each.runs == ("vectorAdd",) for each in pod.spec.init_containers)
+    # Several operands hold a DRA claim. They are all a DaemonSet's pods, and only those have this label.
+    has_a_users_claim = pod.spec.resource_claims and "pod-template-generation" not in pod.labels
     return (
-        gpu_container(pod.spec) is None
+        not (has_a_users_claim or gpu_container(pod.spec, config.injection.gpu_resources))
         or is_validators_workload
         or any(map(_has_an_operands_mark, pod.spec.all_containers))
     )
@@ -66,19 +74,24 @@ def _has_an_operands_mark(container: Container) -> bool:
     )
 
 
-def find_injections(pod: Pod, config: Config, limit_ranges: BoundsByNamespace) -> Iterator[Finding]:
+def find_injections(
+    pod: Pod, config: Config, limit_ranges: BoundsByNamespace, facts: Facts = NO_FACTS
+) -> Iterator[Finding]:
     """What the pod still lacks. The API server, not we, knows whether its namespace asks for preflight."""
     if is_left_alone(pod):
         return
     settings = config.injection
     if is_operand(pod, config):
         findings = [
-            *inject_vgpu_validator(pod.spec, settings.vgpu_validator_env),
+            *inject_vgpu_validator(pod.spec, settings.vgpu_validator_env, facts.policy_spec),
             *inject_plugin_validator(pod.spec, settings),
             *inject_config_sync(pod.spec, settings),
         ]
     else:
-        findings = [*inject_preflight(pod, settings, limit_ranges.bounds(pod.namespace))]
+        findings = [*inject_preflight(pod, settings, limit_ranges.bounds(pod.namespace), facts)]
+        if has_preflight(pod.spec):  # Only its affinity can change, which needs no image.
+            yield from findings
+            return
     for finding in findings:
         if finding.patch and finding.rule in USES_OUR_IMAGE and not settings.can_pull_in(pod.namespace):
             reason = f"our image needs a pull secret, and {pod.namespace} is not in pullSecretNamespaces"

@@ -6,10 +6,13 @@ from typing import Any
 from webhook.findings import PatchOperation
 from webhook.inject.pod import Container
 
-NODE_NAME = {
-    "name": "NODE_NAME",
-    "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "spec.nodeName"}},
-}
+
+def from_field(name: str, path: str) -> dict[str, Any]:
+    """A variable that the downward API fills in."""
+    return {"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}}
+
+
+NODE_NAME = from_field("NODE_NAME", "spec.nodeName")
 
 
 def put(path: str, value: Any) -> PatchOperation:

@@ -45,6 +45,18 @@ class Volume(Named, frozen=True):
 class Resources(_Part, frozen=True):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
+    claims: tuple[Named, ...] = ()
+
+
+class ClaimSource(_Part, frozen=True):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class PodClaim(ClaimSource, frozen=True):
+    name: str = ""
+    source: ClaimSource | None = None
+    """Where Kubernetes 1.30 has the two names."""
 
 
 class Security(_Part, frozen=True):
@@ -132,6 +144,8 @@ class Spec(_Part, frozen=True):
     resources: Resources = Resources()
     security_context: Security = Security()
     automount_service_account_token: bool = True
+    resource_claims: tuple[PodClaim, ...] = ()
+    scheduler_name: str = ""
 
     @property
     def all_containers(self) -> tuple[Container, ...]:

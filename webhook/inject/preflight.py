@@ -1,13 +1,17 @@
 """A first init container that keeps a user's GPU pod from starting on a node known to be broken."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from gpulabels.agent import HEALTHY_LABEL
-from webhook.findings import Finding, PatchOperation, shown
+from webhook.findings import Finding, shown
+from webhook.inject.affinity import avoid_failures
 from webhook.inject.bounds import Bounds
-from webhook.inject.patches import NODE_NAME, append, put, unused_name
+from webhook.inject.claims import UnresolvedError, claiming_container
+from webhook.inject.facts import NO_FACTS, Facts
+from webhook.inject.gpus import gpu_container as gpu_container
+from webhook.inject.gpus import is_hamis
+from webhook.inject.patches import NODE_NAME, from_field, put, unused_name
 from webhook.inject.pod import Container, Pod, Resources, Spec
 from webhook.inject.quantity import MIB, Quantity, amount
 from webhook.inject.rules import injected, skipped
@@ -27,16 +31,26 @@ _COMMAND = (AGENT, SUBCOMMAND_OF[Injection.PREFLIGHT])
 _COPIED = ("cpu", "memory", "ephemeral-storage")
 _LEAST_MEMORY_MIB = 32
 _MILLI = Decimal("0.001")
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_NOT_FAILED = {"key": HEALTHY_LABEL, "operator": "NotIn", "values": ["false"]}
+# With these the agent can tell whether this pod holds the GPU that failed.
+_POD = (from_field("POD_NAME", "metadata.name"), from_field("POD_NAMESPACE", "metadata.namespace"))
 
 
-def inject_preflight(pod: Pod, settings: InjectionSettings, bounds: Bounds) -> Iterator[Finding]:
+def inject_preflight(
+    pod: Pod, settings: InjectionSettings, bounds: Bounds, facts: Facts = NO_FACTS
+) -> Iterator[Finding]:
     spec = pod.spec
-    source = gpu_container(spec)
-    if source is None or pod.annotations.get(PREFLIGHT_KEY) in OPTED_OUT:
+    if pod.annotations.get(PREFLIGHT_KEY) in OPTED_OUT:
         return
-    if any(container.runs[:2] == _COMMAND for container in spec.init_containers):
+    ids = facts.failure_ids() if settings.avoid_failed_nodes else ()
+    if has_preflight(spec):
+        yield from _renew_affinity(pod, ids)
+        return
+    try:
+        source = gpu_container(spec, settings.gpu_resources) or claiming_container(pod, facts.finder())
+    except UnresolvedError as error:
+        yield skipped(Injection.PREFLIGHT, f"cannot tell whether the pod claims a GPU: {error}")
+        return
+    if source is None:
         return
     if obstacle := _obstacle(spec, source, bounds):
         yield skipped(Injection.PREFLIGHT, obstacle)
@@ -47,7 +61,7 @@ def inject_preflight(pod: Pod, settings: InjectionSettings, bounds: Bounds) -> I
         "image": settings.image,
         "imagePullPolicy": settings.image_pull_policy,
         "command": list(_COMMAND),
-        "env": [{"name": AGENT_URL, "value": settings.agent_url}, NODE_NAME],
+        "env": [{"name": AGENT_URL, "value": settings.agent_url}, NODE_NAME, *_POD],
         "resources": _resources(spec, source, bounds),
         "securityContext": _security(spec),
     }
@@ -56,24 +70,22 @@ def inject_preflight(pod: Pod, settings: InjectionSettings, bounds: Bounds) -> I
         if spec.init_containers
         else put("/spec/initContainers", [container])
     ]
-    if settings.avoid_failed_nodes and not spec.node_name:
-        patch += _avoid_failed_nodes(spec)
+    patch += avoid_failures(pod, ids, is_copy=False)
     message = (
         f"{shown(name)} runs first, from {settings.image}, in a namespace labelled {PREFLIGHT_KEY}={OPTED_IN}"
     )
     yield injected(Injection.PREFLIGHT, message, patch)
 
 
-def gpu_container(spec: Spec) -> Container | None:
-    return next(filter(_asks_for_a_gpu, spec.all_containers), None)
+def has_preflight(spec: Spec) -> bool:
+    return any(container.runs[:2] == _COMMAND for container in spec.init_containers)
 
 
-def _asks_for_a_gpu(container: Container) -> bool:
-    return any(
-        (name in ("nvidia.com/gpu", "nvidia.com/gpu.shared") or name.startswith("nvidia.com/mig-"))
-        and amount(quantity) > 0
-        for name, quantity in (container.resources.requests | container.resources.limits).items()
-    )
+def _renew_affinity(pod: Pod, ids: Sequence[str]) -> Iterator[Finding]:
+    """A pod that brings our container along is a copy, as from a backup or `kubectl debug`."""
+    is_copy = any(container.name.startswith(_NAME) for container in pod.spec.init_containers)
+    if is_copy and (patch := list(avoid_failures(pod, ids, is_copy=True))):
+        yield injected(Injection.PREFLIGHT, "the node affinity of this copy is brought up to date", patch)
 
 
 def _resources(spec: Spec, source: Container, bounds: Bounds) -> dict[str, dict[str, Quantity]]:
@@ -120,6 +132,8 @@ def _is_guaranteed(resources: Resources) -> bool:
 
 
 def _obstacle(spec: Spec, source: Container, bounds: Bounds) -> str | None:
+    if is_hamis(spec):
+        return "HAMi can miscount the GPUs of a pod that has an init container without one"
     limit = source.resources.limits.get("memory") or spec.resources.limits.get("memory") or 0
     if 0 < amount(limit) < _LEAST_MEMORY_MIB * MIB:
         return (
@@ -148,21 +162,3 @@ def _security(spec: Spec) -> dict[str, Any]:
     if pods.seccomp_profile or any(container.security.seccomp_profile for container in spec.all_containers):
         security["seccompProfile"] = {"type": "RuntimeDefault"}
     return security
-
-
-def _avoid_failed_nodes(spec: Spec) -> Iterator[PatchOperation]:
-    selector = {"nodeSelectorTerms": [{"matchExpressions": [_NOT_FAILED]}]}
-    if spec.affinity is None:
-        yield put("/spec/affinity", {"nodeAffinity": {_REQUIRED: selector}})
-    elif spec.affinity.node_affinity is None:
-        yield put("/spec/affinity/nodeAffinity", {_REQUIRED: selector})
-    elif (
-        required := spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution
-    ) is None:
-        yield put(f"/spec/affinity/nodeAffinity/{_REQUIRED}", selector)
-    else:
-        for index, term in enumerate(required.node_selector_terms):
-            # An empty term matches no node. With our expression it would match nearly all.
-            if (term.match_expressions or term.match_fields) and _NOT_FAILED not in term.match_expressions:
-                path = f"/spec/affinity/nodeAffinity/{_REQUIRED}/nodeSelectorTerms/{index}/matchExpressions"
-                yield from append(path, term.match_expressions, [_NOT_FAILED])

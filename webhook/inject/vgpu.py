@@ -1,10 +1,11 @@
 """The vGPU device manager validates for itself, as it pauses the validator that it would wait for."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from kubeio.objects import Json, dig, listed
 from webhook.findings import Finding, PatchOperation, shown
 from webhook.inject.patches import NODE_NAME, append, put, replace_entries, set_security, unused_name
 from webhook.inject.pod import Container, Spec
@@ -18,6 +19,7 @@ _TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount"
 _READY = rf"\[ -f {_VALIDATIONS}/(host-)?vgpu-manager-ready \]"
 # The whole script must be the loop: whatever else it did would be lost.
 _WAITING_LOOP = re.compile(rf"until {_READY}( \|\| {_READY})?; do;? (echo [^;&|<>$`]*; )?sleep \d+s?; done")
+_VARIABLE_NAME = re.compile(r"(?!\.$|\.\.)[A-Za-z_.-][A-Za-z0-9_.-]*")
 
 _FIXED_VARIABLES: tuple[dict[str, Any], ...] = (
     {"name": "COMPONENT", "value": COMPONENT},
@@ -50,12 +52,24 @@ _ROOTS = (
 )
 
 
-def extra_variables(configured: Mapping[str, str]) -> dict[str, str]:
+def extra_variables(configured: Mapping[str, str], policy_spec: Json | None = None) -> dict[str, str]:
+    """ClusterPolicy's come first and keep their order, since a value may refer to an earlier variable."""
     fixed = {variable["name"] for variable in _FIXED_VARIABLES}
-    return {name: value for name, value in sorted(configured.items()) if name not in fixed}
+    variables = dict([*_policys_variables(policy_spec), *sorted(configured.items())])
+    return {name: value for name, value in variables.items() if name not in fixed}
 
 
-def inject_vgpu_validator(spec: Spec, configured: Mapping[str, str]) -> Iterator[Finding]:
+def _policys_variables(policy_spec: Json | None) -> Iterator[tuple[str, str]]:
+    for entry in listed(policy_spec, "validator", "vgpuManager", "env"):
+        name, value = dig(entry, "name"), dig(entry, "value") or ""
+        # A name that the API server refuses would keep the manager's pod from being created.
+        if isinstance(name, str) and isinstance(value, str) and _VARIABLE_NAME.fullmatch(name):
+            yield name, value
+
+
+def inject_vgpu_validator(
+    spec: Spec, configured: Mapping[str, str], policy_spec: Callable[[], Json] = dict
+) -> Iterator[Finding]:
     loops = [(index, each) for index, each in enumerate(spec.init_containers) if _is_waiting_loop(each)]
     manager = next(filter(_is_manager, spec.containers), None)
     if len(loops) != 1 or manager is None or any(each.validates(COMPONENT) for each in spec.all_containers):
@@ -65,7 +79,8 @@ def inject_vgpu_validator(spec: Spec, configured: Mapping[str, str]) -> Iterator
         yield skipped(Injection.VGPU_VALIDATOR, f"{shown(loop.name)} lacks {lacking}")
         return
     path = f"/spec/initContainers/{index}"
-    extras = [{"name": name, "value": value} for name, value in extra_variables(configured).items()]
+    variables = extra_variables(configured, policy_spec())
+    extras = [{"name": name, "value": value} for name, value in variables.items()]
     patch = [
         *([put(f"{path}/command", ["sh", "-c"])] if len(loop.args) != 1 else []),
         put(f"{path}/args", ["nvidia-validator"]),

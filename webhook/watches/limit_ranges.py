@@ -1,15 +1,10 @@
 """Follows the cluster's LimitRanges."""
 
-import logging
-import threading
 from collections.abc import Mapping
 
-from kubeio.client import Client
-from kubeio.errors import KubeError
 from kubeio.watch import Changed, Deleted, Event, Listed, list_and_watch
 from webhook.inject.bounds import Bounds
-
-log = logging.getLogger(__name__)
+from webhook.watches.following import client_or_none, follow
 
 LIMIT_RANGES = "/api/v1/limitranges"
 
@@ -46,15 +41,6 @@ class LimitRanges:
 
     def start(self) -> None:
         """Follows the cluster's. Call it after the fork."""
-        self._awaits_list = True
-        threading.Thread(target=self._follow, name="limit-ranges", daemon=True).start()
-
-    def _follow(self) -> None:
-        try:
-            client = Client()
-        except KubeError as error:
-            log.info("preflight is injected without regard to LimitRanges", extra={"cause": str(error)})
-            self._awaits_list = False
-            return
-        for event in list_and_watch(client, LIMIT_RANGES):
-            self.apply(event)
+        if client := client_or_none("preflight is injected without regard to LimitRanges"):
+            self._awaits_list = True
+            follow("limit-ranges", list_and_watch(client, LIMIT_RANGES), self.apply)

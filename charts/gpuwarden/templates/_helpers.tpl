@@ -114,15 +114,19 @@ subjects:
 {{- end }}
 {{- end -}}
 
-{{/* For the metadata of both webhook configurations: who fills in caBundle, if the replicas do not. */}}
-{{- define "gpuwarden.caAnnotations" -}}
+{{/* For the metadata of both webhook configurations: the user's annotations, under those that say who fills in
+caBundle if the replicas do not. */}}
+{{- define "gpuwarden.configurationAnnotations" -}}
 {{- $certificates := .Values.certificates -}}
+{{- $forCa := dict -}}
 {{- if eq $certificates.source "certManager" -}}
+{{- $forCa = dict "cert-manager.io/inject-ca-from" (printf "%s/%s" .Release.Namespace (include "gpuwarden.fullname" .)) -}}
+{{- else if eq $certificates.source "secret" -}}
+{{- $forCa = $certificates.secret.annotations | default dict -}}
+{{- end -}}
+{{- with mergeOverwrite (dict) (.Values.webhook.configurationAnnotations | default dict) $forCa -}}
 annotations:
-  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "gpuwarden.fullname" . }}
-{{- else if and (eq $certificates.source "secret") $certificates.secret.annotations -}}
-annotations:
-  {{- toYaml $certificates.secret.annotations | nindent 2 }}
+  {{- toYaml . | nindent 2 }}
 {{- end -}}
 {{- end -}}
 

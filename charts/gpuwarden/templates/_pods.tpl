@@ -24,14 +24,31 @@ webhook/inject/hook.py must know the same marks. */}}
 {{- join " ||\n" $tests -}}
 {{- end -}}
 
-{{/* CEL: the container `c` asks for a GPU. Kubernetes refuses a request for one without a limit. */}}
+{{/* CEL: the container `c` asks for a GPU, or for a DRA device class that may hold GPUs. Kubernetes refuses a
+request for one without a limit. webhook/inject/gpus.py must know the same names. */}}
 {{- define "gpuwarden.cel.asksForGpu" -}}
+{{- $patterns := list -}}
+{{- range .Values.injection.gpuResources -}}
+{{- if not (regexMatch "[/*]" .) -}}
+{{- fail (printf "injection.gpuResources: %q lacks a domain, as in example.com/gpu" .) -}}
+{{- end -}}
+{{- $patterns = append $patterns (. | replace "." "[.]" | replace "*" ".*") -}}
+{{- end -}}
 c.?resources.?limits.orValue({}).exists(name,
-  (name in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || name.startsWith('nvidia.com/mig-')) &&
+  (name in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || name.startsWith('nvidia.com/mig-') ||
+    {{- with $patterns }}
+    (name.contains('/') && name.matches('^({{ join "|" . }})$')) ||
+    {{- end }}
+    name.startsWith('deviceclass.resource.kubernetes.io/')) &&
   string(c.resources.limits[name]) != '0')
 {{- end -}}
 
-{{/* What both Pod webhooks share. Takes (list $ CEL-FOR-A-CONTAINER). */}}
+{{/* CEL: the pod has a DRA claim. Only the webhook can read what it is for. */}}
+{{- define "gpuwarden.cel.hasClaim" -}}
+size(object.spec.?resourceClaims.orValue([])) > 0
+{{- end -}}
+
+{{/* What both Pod webhooks share. Takes (list $ CEL-FOR-A-CONTAINER), and then any CEL for the whole pod. */}}
 {{- define "gpuwarden.podWebhook" -}}
 {{- $root := first . -}}
 admissionReviewVersions: [v1]
@@ -58,6 +75,9 @@ matchConditions:
     expression: "!('kubernetes.io/config.mirror' in object.metadata.?annotations.orValue({}))"
   - name: has-a-container-of-interest
     expression: |-
+      {{- range slice . 2 }}
+      {{ . }} ||
+      {{- end }}
       (object.spec.?initContainers.orValue([]) + object.spec.?containers.orValue([])).exists(c,
-        {{- last . | nindent 8 }})
+        {{- index . 1 | nindent 8 }})
 {{- end -}}

@@ -7,7 +7,7 @@ metadata:
   name: {{ include "gpuwarden.fullname" . }}
   labels:
     {{- include "gpuwarden.labels" . | nindent 4 }}
-  {{- include "gpuwarden.caAnnotations" . | nindent 2 }}
+  {{- include "gpuwarden.configurationAnnotations" . | nindent 2 }}
 webhooks:
   {{- if .Values.nodeWebhooks.guard }}
   - name: guard.gpuwarden.dev
@@ -28,6 +28,6 @@ webhooks:
     namespaceSelector:
       matchLabels:
         gpuwarden.dev/preflight: enabled
-    {{- include "gpuwarden.podWebhook" (list . (include "gpuwarden.cel.asksForGpu" .)) | nindent 4 }}
+    {{- include "gpuwarden.podWebhook" (list . (include "gpuwarden.cel.asksForGpu" .) (include "gpuwarden.cel.hasClaim" .)) | nindent 4 }}
   {{- end }}
 {{- end }}

@@ -6,7 +6,7 @@ metadata:
   name: {{ include "gpuwarden.fullname" . }}
   labels:
     {{- include "gpuwarden.labels" . | nindent 4 }}
-  {{- include "gpuwarden.caAnnotations" . | nindent 2 }}
+  {{- include "gpuwarden.configurationAnnotations" . | nindent 2 }}
 webhooks:
   - name: policy.gpuwarden.dev
     {{- include "gpuwarden.nodeWebhook" (list . "/validate/nodes" $everyoneElse) | nindent 4 }}

@@ -12,6 +12,19 @@
 - apiGroups: [""]
   resources: [limitranges]
   verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims, resourceclaimtemplates, deviceclasses]
+  verbs: [get]
+{{- if .Values.injection.avoidFailedNodes }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
+{{- if and .Values.nodeWebhooks.policy (ne (get (include "gpuwarden.actions" . | fromYaml) "node-busy") "off") }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
 {{- end }}
 {{- if eq .Values.rbac.configMaps "cluster" }}
 {{- include "gpuwarden.rules.configMaps" . }}

@@ -1,0 +1,71 @@
+"""Reads the DRA objects that a pod names, within a deadline.
+
+They are not watched: a cluster has a claim for each such pod, and a template is often created only a moment
+before its pod.
+"""
+
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from kubeio.client import Client
+from kubeio.errors import ApiError, KubeError
+from kubeio.objects import Json, dig
+from webhook.findings import shown
+from webhook.inject.claims import CLAIM, DEVICE_CLASS, TEMPLATE, Find, UnresolvedError
+from webhook.watches.following import client_or_none
+
+_GROUP = "/apis/resource.k8s.io"
+_PLURALS = {CLAIM: "resourceclaims", TEMPLATE: "resourceclaimtemplates", DEVICE_CLASS: "deviceclasses"}
+# The API server validates the pod only after we have answered, and its names go into a path.
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+_MOST_READS_AT_ONCE = 16
+
+
+class ClaimReader:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._client: Client | None = None
+        self._version: str | None = None
+        self._readers = ThreadPoolExecutor(_MOST_READS_AT_ONCE, "claims")
+
+    def start(self) -> None:
+        """Call it after the fork."""
+        self._client = client_or_none("pods that claim GPUs through DRA get no preflight", self._seconds)
+
+    def finder(self) -> Find:
+        """All of its reads together end within the deadline."""
+        return partial(self._find, time.monotonic() + self._seconds)
+
+    def _find(self, deadline: float, kind: str, namespace: str, name: str) -> Json:
+        subject = f"the {kind} {shown(name)}"
+        if self._client is None:
+            raise UnresolvedError(f"gpuwarden has no access to the API server, to read {subject}")
+        if not all(map(_NAME.fullmatch, (name, namespace or name))):
+            raise UnresolvedError(f"{subject} has no valid name")
+        late = UnresolvedError(f"{subject} could not be read within {self._seconds:g} s")
+        if (left := deadline - time.monotonic()) <= 0:
+            raise late
+        # In a thread, because a socket's timeout bounds neither a name lookup nor a wait after a 429.
+        reading = self._readers.submit(self._read, self._client, kind, namespace, name)
+        try:
+            return reading.result(left)
+        except TimeoutError:
+            reading.cancel()
+            raise late from None
+        except KubeError as error:
+            status = error.status if isinstance(error, ApiError) else None
+            reasons = {403: f"gpuwarden may not read {subject}", 404: f"{subject} does not exist yet"}
+            raise UnresolvedError(
+                reasons.get(status or 0, f"{subject} could not be read: {error}")
+            ) from error
+
+    def _read(self, client: Client, kind: str, namespace: str, name: str) -> Json:
+        version = self._version = self._version or dig(client.get(_GROUP), "preferredVersion", "version")
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        try:
+            return client.get(f"{_GROUP}/{version}{scope}/{_PLURALS[kind]}/{name}")
+        except ApiError:
+            self._version = None  # An upgrade of the cluster may have retired it.
+            raise

@@ -1,0 +1,28 @@
+"""What the readers of the cluster share: a client if there can be one, and a supervised watch."""
+
+import logging
+from collections.abc import Callable, Iterable
+
+from kubeio.client import Client
+from kubeio.errors import KubeError
+from kubeio.tasks import supervise
+from kubeio.watch import Event
+
+log = logging.getLogger(__name__)
+
+
+def client_or_none(consequence: str, timeout: float = 15.0) -> Client | None:
+    """A server without credentials still serves, and logs what it does less well."""
+    try:
+        return Client(timeout=timeout)
+    except KubeError as error:
+        log.info(consequence, extra={"cause": str(error)})
+        return None
+
+
+def follow(name: str, events: Iterable[Event], apply: Callable[[Event], None]) -> None:
+    def run() -> None:
+        for event in events:
+            apply(event)
+
+    supervise(name, run)
