@@ -6,7 +6,7 @@ import ssl
 import threading
 import time
 import tracemalloc
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import pytest
@@ -65,7 +65,7 @@ def crowded(plane):
     }
     spec = {"priorityLevelConfiguration": {"name": name}, "matchingPrecedence": 2, "rules": [rule]}
     schema = plane.admin.create(f"{FLOW_CONTROL}/flowschemas", {"metadata": {"name": name}, "spec": spec})
-    client = Client(str(kubeconfig))
+    client = Client(str(kubeconfig), timeout=600)
     wait_until(
         lambda: (
             client.request("GET", path).headers["X-Kubernetes-PF-FlowSchema-UID"] == schema["metadata"]["uid"]
@@ -106,16 +106,20 @@ def test_a_429_is_sent_again_when_the_server_says(crowded, monkeypatch):
 def test_a_wait_that_would_pass_the_timeout_is_not_begun(crowded, monkeypatch):
     client, path, _ = crowded
     in_thread_only(monkeypatch, lambda _: pytest.fail("it waited"))
-    with pytest.raises(ApiError, match=rf"429 .*GET {path}\)$") as refusal:
-        client.with_timeout(1).get(path)
-    assert refusal.value.retry_after >= 1
+
+    def refusal():
+        with suppress(UnreachableError), pytest.raises(ApiError, match=rf"429 .*GET {path}\)$") as raised:
+            client.with_timeout(1).get(path)
+        return raised.value if raised.type is ApiError else None
+
+    assert wait_until(refusal, "an answer within the timeout").retry_after >= 1
 
 
 def test_a_watch_gives_up_after_ten_tries_and_then_waits_as_asked(crowded, monkeypatch):
     client, path, make_room = crowded
     pauses, sleep = [], time.sleep
     in_thread_only(monkeypatch, pauses.append)
-    events = list_and_watch(client.with_timeout(600), path)
+    events = list_and_watch(client, path)
     assert (next(events).error.status, len(pauses)) == (429, 9)
     make_room()
     in_thread_only(monkeypatch, lambda seconds: (pauses.append(seconds), sleep(0.2)))

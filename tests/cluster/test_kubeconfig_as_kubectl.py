@@ -197,6 +197,12 @@ def test_a_proxys_password_is_sent_and_never_shown(use, config, tokens, plane, m
     assert "s3cret" not in str(refusal.value)
 
 
+def test_a_proxy_may_speak_tls_itself(use, config, plane):
+    with Tunnel(plane.port, "me:pw", plane.pki.server()) as proxy:
+        use(config(certificate(plane, "carol"), **{"proxy-url": f"https://me:pw@{proxy.address}"}))
+        assert (agreed()["username"], proxy.tunnels) == ("carol", 2)
+
+
 def test_the_environments_proxy_is_not_for_a_loopback_server(use, config, tokens, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("NO_PROXY", "other.test")

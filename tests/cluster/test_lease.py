@@ -12,6 +12,8 @@ from tests.support.api_relay import ApiRelay
 from tests.support.operands import unique
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/leases/leases"
+# A third of the deadline is the timeout of a request, which a loaded machine must not reach.
+PATIENT = {"duration": 150, "renew_deadline": 100}
 
 
 class Clock:
@@ -36,7 +38,7 @@ class Site:
 
     def candidate(self, server=None, **options):
         client = Client(str(self.plane.write_kubeconfig({"token": self._token}, server)))
-        return Lease(client, "leases", self.name, "pod", **options)
+        return Lease(client, "leases", self.name, "pod", **{**PATIENT, **options})
 
     def stepped(self, now=0.0):
         clock = Clock(now)
@@ -73,35 +75,35 @@ def test_of_many_at_once_one_leads_though_all_have_one_name(site):
 def test_a_rival_waits_out_the_last_renewal_that_it_saw(site):
     (first, clock, first_leads_at), (_, _, rival_leads_at) = site.stepped(), site.stepped(1e6)
     assert first_leads_at(0) and not rival_leads_at(0)
-    assert first_leads_at(9) and not rival_leads_at(20)
-    clock.now = 18.9
+    assert first_leads_at(90) and not rival_leads_at(200)
+    clock.now = 189
     assert first.term == 1
-    clock.now = 19
+    clock.now = 190
     assert first.term is None
-    assert not rival_leads_at(34.9) and rival_leads_at(35)
-    assert not first_leads_at(35)
+    assert not rival_leads_at(349) and rival_leads_at(350)
+    assert not first_leads_at(350)
 
 
 def test_a_lapse_begins_a_new_term(site):
     lease, _, leads_at = site.stepped()
-    assert [(leads_at(seconds), lease.term) for seconds in (0, 9, 20)] == [(True, 1), (True, 1), (True, 2)]
+    assert [(leads_at(seconds), lease.term) for seconds in (0, 90, 200)] == [(True, 1), (True, 1), (True, 2)]
 
 
 @pytest.mark.parametrize("stamp", ["2001-01-01T00:00:00.000000Z", "2999-01-01T00:00:00.000000Z"])
 def test_the_holders_duration_counts_and_its_clock_does_not(site, stamp):
-    spec = {"holderIdentity": "other", "leaseDurationSeconds": 60, "renewTime": stamp}
+    spec = {"holderIdentity": "other", "leaseDurationSeconds": 600, "renewTime": stamp}
     site.plane.admin.create(LEASES, {"metadata": {"name": site.name}, "spec": spec})
     _, _, leads_at = site.stepped()
-    assert [leads_at(seconds) for seconds in (0, 59, 60)] == [False, False, True]
+    assert [leads_at(seconds) for seconds in (0, 599, 600)] == [False, False, True]
 
 
 def test_a_deleted_lease_makes_no_second_leader(site):
     (_, _, first_leads_at), (_, _, rival_leads_at) = site.stepped(), site.stepped()
     assert first_leads_at(0) and not rival_leads_at(0)
-    assert first_leads_at(9) and first_leads_at(14)
+    assert first_leads_at(90) and first_leads_at(140)
     site.plane.admin.delete(site.path)
-    assert not rival_leads_at(16)
-    assert first_leads_at(16) and not rival_leads_at(18)
+    assert not rival_leads_at(160)
+    assert first_leads_at(160) and not rival_leads_at(180)
 
 
 def test_a_holder_that_finds_another_stops_at_once_and_releases_nothing(site):
@@ -115,8 +117,8 @@ def test_a_holder_that_finds_another_stops_at_once_and_releases_nothing(site):
 
 def test_a_late_answer_does_not_lengthen_the_hold(site):
     with ApiRelay(site.plane) as relay:
-        # The relay's record of requests is the clock: each write takes 11 s to be answered.
-        lease = site.candidate(relay.url, clock=lambda: 11 * sum("POST" in line for line in relay.requests))
+        # The relay's record of requests is the clock: each write takes 110 s to be answered.
+        lease = site.candidate(relay.url, clock=lambda: 110 * sum("POST" in line for line in relay.requests))
         lease.step()
     assert (site.spec()["holderIdentity"], lease.is_leader) == (lease.identity, False)
 

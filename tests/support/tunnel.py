@@ -2,6 +2,7 @@
 
 import select
 import socket
+import ssl
 import threading
 from base64 import b64encode
 from contextlib import suppress
@@ -9,8 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Tunnel(ThreadingHTTPServer):
-    def __init__(self, port, login):
+    def __init__(self, port, login, pair=None):
         super().__init__(("127.0.0.1", 0), _Handler)
+        if pair:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(pair.cert, pair.key)
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.target, self.login = port, f"Basic {b64encode(login.encode()).decode()}"
         self.address = f"127.0.0.1:{self.server_port}"
         self.tunnels, self.authorizations = 0, []
