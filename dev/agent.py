@@ -37,6 +37,7 @@ class LocalAgent:
         self.folder = folder
         self.node_name = plane.create_node(labels)
         self.nvml = StandIn(folder / "driver")
+        self.kubelet_socket = folder / "kubelet.sock"
         self._running: Process | None = None
 
     def __enter__(self) -> Self:
@@ -56,6 +57,7 @@ class LocalAgent:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         places = [f"--state-dir={self.folder / 'state'}", f"--validations-dir={self.folder / 'validations'}"]
+        places.append(f"--pod-resources-socket={self.kubelet_socket}")
         command = [str(own_command("gpuwarden-agent")), "run", "--host=127.0.0.1", f"--port={self.port}"]
         env = {"NODE_NAME": self.node_name, "KUBECONFIG": str(self.kubeconfig), **variables}
         self._running = Process([*command, *places, *self.nvml.flags, *flags], self.folder / "agent.log", env)

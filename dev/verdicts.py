@@ -33,7 +33,7 @@ def answering(*answers: bytes) -> Iterator[str]:
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            self.send_response(200 if self.path == "/verdict" else 404)
+            self.send_response(200 if self.path.partition("?")[0] == "/verdict" else 404)
             self.end_headers()
             self.wfile.write(remaining.pop(0) if len(remaining) > 1 else remaining[0])
 

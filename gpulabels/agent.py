@@ -14,6 +14,9 @@ MEMORY_LABEL = "gpuwarden.dev/gpu.memory"
 INVENTORY_ANNOTATION = "gpuwarden.dev/gpus"
 # The full keys of the labels that the agent published, sorted and comma-separated.
 OWNED_LABELS_ANNOTATION = "gpuwarden.dev/owned-labels"
+# Written by `gpuwarden release`: the id of the failure that has been dealt with.
+# The agent removes it once it has acted.
+RELEASE_ANNOTATION = "gpuwarden.dev/release"
 
 HEALTHY_CONDITION = "GPUHealthy"
 STUCK_CONDITION = "GPUOperandsStuck"
@@ -22,7 +25,7 @@ HEARTBEAT_SECONDS = 300
 COMPONENT = "gpuwarden-agent"
 
 OWN_LABELS = (HEALTHY_LABEL, FAILURE_LABEL, PRODUCT_LABEL, COUNT_LABEL, MEMORY_LABEL)
-OWN_ANNOTATIONS = (INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION)
+OWN_ANNOTATIONS = (INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION, RELEASE_ANNOTATION)
 OWN_CONDITIONS = (HEALTHY_CONDITION, STUCK_CONDITION)
 
 # Every key that the agent can publish in GFD's place. Also valid in CEL's `matches`.

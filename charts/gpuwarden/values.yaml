@@ -1,7 +1,7 @@
 # Where the GPU Operator runs. With a wrong one the guard does nothing.
 operatorNamespace: gpu-operator
 
-# Every rule and injection only warns and logs.
+# Every rule and injection only warns and logs, and so do the GPU failures that are untried on hardware.
 trial: false
 
 # Rule id to enforce, warn or off. For the policy's rules, deny makes one that warns refuse a person.
@@ -109,6 +109,8 @@ agent:
   intervalSeconds: 30
   # How long a pause may last before the node's condition calls it stuck.
   stuckAfterSeconds: 1800
+  # A reason of the condition GPUHealthy, xid-N or sxid-N, to failed, warning or application.
+  severities: {}
   # Publishes GPU Feature Discovery's nvidia.com/ labels, for clusters without it.
   gfdLabels:
     enabled: false
@@ -119,6 +121,8 @@ agent:
     # Read for a driver that is installed on the host. Empty mounts nothing.
     root: /
     state: /var/lib/gpuwarden
+    # The folder of the kubelet's pod-resources socket. Empty mounts nothing, and a failure then stops every GPU pod.
+    podResources: /var/lib/kubelet/pod-resources
   # Either one replaces the default: nodes on which NFD or the operator has found an NVIDIA GPU.
   nodeSelector: {}
   affinity: {}

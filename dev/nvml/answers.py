@@ -30,6 +30,7 @@ class Fabric:
     summary: int = 1
     cluster: str = "7b1f5c0e-3d52-4a86-9e41-c2a90d6f8b37"
     clique: int = 1
+    mask: int = 0b10101010  # Two bits for each of four faults, and 2 means no.
 
 
 @dataclass
@@ -58,9 +59,14 @@ class Gpu:
     sram_exceeded: int | Error = 0
     recovery: int | Error = 0
     fabric: Fabric | Error = field(default_factory=Fabric)
-    fabric_v3: int | Error = 0  # An error makes it a driver that has only the first form of the query.
+    fabric_v3: int | Error = 0  # An error makes it a driver that lacks this form of the query.
+    fabric_v2: int | Error = 0
     mig: int | Error = 0
     instances: list[Mig] = field(default_factory=list)
+    reserved: int | Error = 0  # Bytes. With an error, there is only the first form of the memory query.
+    minor: int | Error | None = None  # By default its index.
+    clocks: int | Error = 0  # The bits of nvmlClocksEventReason*.
+    retired: tuple[int, int, int] | Error = NOT_SUPPORTED  # pending, for single-bit and for double-bit errors
 
 
 def h100s(count: int, **answers: Any) -> list[Gpu]:
@@ -73,7 +79,8 @@ def h100s(count: int, **answers: Any) -> list[Gpu]:
 
 def gpu_lines(index: int, gpu: Gpu) -> Iterator[str]:
     device = 100 * (index + 1)
-    yield from lines(device, {query: answer for query, answer in vars(gpu).items() if query != "instances"})
+    answers = {query: answer for query, answer in vars(gpu).items() if query != "instances"}
+    yield from lines(device, answers | {"minor": index if gpu.minor is None else gpu.minor})
     for slot, mig in enumerate(gpu.instances, start=1):
         attributes = (mig.multiprocessors, *mig.engines, mig.gpu_slices, mig.compute_slices, mig.memory_mib)
         uuid = f"MIG-5a7d0000-0000-4000-8000-{device + slot:012d}"
@@ -83,7 +90,8 @@ def gpu_lines(index: int, gpu: Gpu) -> Iterator[str]:
 def lines(device: int, answers: Mapping[str, object]) -> Iterator[str]:
     for query, answer in answers.items():
         if isinstance(answer, Fabric):
-            answer = (*UUID(answer.cluster).bytes, answer.status, answer.clique, answer.state, answer.summary)
+            numbers = (answer.status, answer.clique, answer.state, answer.mask, answer.summary)
+            answer = (*UUID(answer.cluster).bytes, *numbers)
         if isinstance(answer, tuple):
             answer = " ".join(map(str, answer))
         yield f"{device} {query} " + (f"!{answer.code}" if isinstance(answer, Error) else str(answer))

@@ -1,9 +1,11 @@
-"""A folder that looks like a driver root, with a sysfs of its own."""
+"""A folder that looks like a driver root, with a sysfs and a kernel log of its own."""
 
 import hashlib
+import itertools
 import os
 import shutil
 import subprocess
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,9 +33,12 @@ class StandIn:
         """With `install=False` the library is absent until `install()`, as before a driver arrives."""
         self.root = root
         self.sysfs = root / "sys"
+        self.kmsg = root / "kmsg"
+        self._sequence = itertools.count(time.monotonic_ns() // 1000)
         self.library = root / "usr/lib64/libnvidia-ml.so.1"
-        self.flags = ["--driver-root", str(root), "--sysfs", str(self.sysfs)]
+        self.flags = ["--driver-root", str(root), "--sysfs", str(self.sysfs), "--kmsg", str(self.kmsg)]
         self.library.parent.mkdir(parents=True, exist_ok=True)
+        self.kmsg.touch()
         if install:
             self.install()
 
@@ -65,6 +70,15 @@ class StandIn:
         drivers |= {gpu.pci: "vfio-pci" for gpu in passthrough}
         self._write_bus({address: name for address, name in drivers.items() if isinstance(address, str)})
         _replace(self.library.with_name("nvml.data"), "\n".join([*text, ""]).encode(errors="surrogateescape"))
+
+    def log(self, *texts: str, age: float = 0) -> None:
+        """Appends records to the kernel log, as if the driver had printed them `age` seconds ago."""
+        stamp = max(0, int((time.monotonic() - age) * 1e6))
+        with self.kmsg.open("a") as file:
+            file.writelines(f"4,{next(self._sequence)},{stamp},c;{text}\n" for text in texts)
+
+    def xid(self, gpu: Gpu, number: int, details: str = "pid=4242, name=python, Ch 00000008") -> None:
+        self.log(f"NVRM: Xid (PCI:{str(gpu.pci).removesuffix('.0')}): {number}, {details}")
 
     def sessions(self, event: str = "open") -> list[int]:
         """The process id of each session so far that was opened, or with "close", shut down."""

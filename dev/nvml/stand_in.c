@@ -7,13 +7,14 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND = 6, NOT_LOADED = 9, BAD_VERSION = 25 };
+enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND = 6, TOO_SMALL, NOT_LOADED = 9, BAD_VERSION = 25 };
 typedef unsigned long long u64;
 typedef uintptr_t device;
 
@@ -91,8 +92,32 @@ struct memory { u64 total, free, used; };
 
 int nvmlDeviceGetMemoryInfo(device dev, struct memory *out) {
     ASK(dev, "memory");
-    out->total = next(), out->used = next(), out->free = out->total - out->used;
+    out->total = next(), out->used = next();
+    if (ask(dev, "reserved") == OK) out->used += next();
+    out->free = out->total - out->used;
     return OK;
+}
+
+struct memory_v2 { unsigned version; u64 total, reserved, free, used; };
+
+int nvmlDeviceGetMemoryInfo_v2(device dev, struct memory_v2 *out) {
+    if (out->version != (2 << 24 | sizeof *out)) return BAD_VERSION;
+    ASK(dev, "reserved");
+    out->reserved = next();
+    ASK(dev, "memory");
+    out->total = next(), out->used = next(), out->free = out->total - out->used - out->reserved;
+    return OK;
+}
+
+int nvmlDeviceGetMinorNumber(device dev, unsigned *out) { ASK(dev, "minor"); *out = next(); return OK; }
+int nvmlDeviceGetCurrentClocksThrottleReasons(device dev, u64 *out) { ASK(dev, "clocks"); *out = next(); return OK; }
+int nvmlDeviceGetRetiredPagesPendingStatus(device dev, unsigned *out) { ASK(dev, "retired"); *out = next(); return OK; }
+
+int nvmlDeviceGetRetiredPages(device dev, unsigned cause, unsigned *count, u64 *pages) {
+    ASK(dev, "retired");
+    unsigned room = *count;
+    for (unsigned i = 0; i < cause + 2; i++) *count = next();
+    return room < *count ? TOO_SMALL : OK;
 }
 
 int nvmlDeviceGetCudaComputeCapability(device dev, int *major, int *minor) {
@@ -152,10 +177,12 @@ int nvmlDeviceGetGpuFabricInfo(device dev, struct fabric *out) {
 struct fabric_v3 { unsigned version; struct fabric base; unsigned mask; unsigned char summary; };
 
 int nvmlDeviceGetGpuFabricInfoV(device dev, struct fabric_v3 *out) {
-    if (out->version != (3 << 24 | sizeof *out)) return BAD_VERSION;
-    ASK(dev, "fabric_v3");
+    int is_v3 = out->version == (3 << 24 | sizeof *out);
+    if (!is_v3 && out->version != (2 << 24 | offsetof(struct fabric_v3, summary))) return BAD_VERSION;
+    ASK(dev, is_v3 ? "fabric_v3" : "fabric_v2");
     int code = nvmlDeviceGetGpuFabricInfo(dev, &out->base);
-    if (code == OK) out->summary = next();
+    if (code == OK) out->mask = next();
+    if (code == OK && is_v3) out->summary = next();
     return code;
 }
 

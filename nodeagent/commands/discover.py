@@ -1,8 +1,9 @@
 """`gpuwarden-agent discover`: this machine's GPUs as a table, JSON or labels."""
 
 import json
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -12,30 +13,45 @@ from kubeio.commands import CommandError
 from kubeio.logs import printable
 from nodeagent.gpus.gfd import MigStrategy, gfd_labels, is_complete
 from nodeagent.gpus.health import Health, Judge, JudgedGpu
-from nodeagent.gpus.options import probe_options
+from nodeagent.gpus.options import probe_options, verdict_options
 from nodeagent.gpus.probe import Prober
 from nodeagent.gpus.readings import MIB, Gpu, Probe
+from nodeagent.gpus.severity import Severities, Severity
 from nodeagent.gpus.sysfs import bus_gpus, machine_name, vgpu_guest
+from nodeagent.xids.faults import Faults, Ledger
+from nodeagent.xids.reader import KernelLog
+from nodeagent.xids.verdict import combined, with_logged
 
 _UNKNOWN = "unknown"
+_LOG_SECONDS = 10
 _HEADER = ("GPU", "UUID", "NAME", "PCI", "MEMORY", "COMPUTE", "MIG", "FABRIC", "HEALTH")
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("-o", "--output", type=click.Choice(["table", "json", "labels"]), default="table")
 @probe_options
+@verdict_options
 def discover(
-    output: str, mig_strategy: MigStrategy, driver_roots: tuple[str, ...], sysfs: Path, nvml_timeout: float
+    output: str,
+    mig_strategy: MigStrategy,
+    driver_roots: tuple[str, ...],
+    sysfs: Path,
+    nvml_timeout: float,
+    validations_dir: Path | None = None,
+    kmsg: Path | None = None,
+    severities: Mapping[str, Severity] | None = None,
+    trial: bool = False,
 ) -> None:
     """Describe this machine's GPUs and their health. Needs no cluster.
 
     Exits 0 whenever there is a report, even of a failed GPU, and 1 when NVML cannot be used.
     """
-    probe = Prober(driver_roots, nvml_timeout).probe()
+    probe = Prober(driver_roots, nvml_timeout, validations_dir).probe()
     bus = bus_gpus(sysfs)
     if probe.count is None:
         raise CommandError(Judge().assess(probe, ()).message, 1)
-    judge = Judge()
+    chosen = Severities(severities or {}, trial)
+    judge = Judge(severities=chosen)
     health = judge.assess(probe, bus)
     if output == "labels":
         for key, value in gfd_labels(
@@ -44,10 +60,26 @@ def discover(
             click.echo(f"{key}={value}")
         if not is_complete(probe):
             click.echo(printable(f"The labels may be incomplete: {health.message}"), err=True)
-    elif output == "json":
-        click.echo(json.dumps(_document(probe, health, judge.gpus), indent=2))
+        return
+    faults = Faults(chosen, Ledger(1))
+    problem = _read_log(kmsg, faults) if kmsg else ""
+    faults.see_gpus(probe.gpus, 0)
+    logged = faults.findings(judge.known)
+    health, gpus = combined(health, logged, problem) or health, with_logged(judge.gpus, logged)
+    if output == "json":
+        click.echo(json.dumps(_document(probe, health, gpus), indent=2))
     else:
-        click.echo("\n".join(_table(probe, health, judge.gpus)))
+        click.echo("\n".join(_table(probe, health, gpus)))
+
+
+def _read_log(path: Path, faults: Faults) -> str:
+    """Returns why it could not be read, if so."""
+    log, more, deadline = KernelLog(path), True, time.monotonic() + _LOG_SECONDS
+    while more and time.monotonic() < deadline:
+        records, more = log.read()
+        faults.see_backlog(records, 0, time.monotonic(), is_all=not more)
+    log.close()
+    return f"the end of {path} was not reached within {_LOG_SECONDS} s" if more else log.problem
 
 
 def _dotted(version: tuple[int, int] | None) -> str | None:

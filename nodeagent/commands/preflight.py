@@ -38,13 +38,21 @@ _MESSAGE_BYTES = 1024
     "--termination-log",
     help=f"The file for the termination message, if not {_KUBELETS_FILE}.",
 )
+@variable("POD_NAME", help="With its namespace, it lets a pod start whose own GPUs have not failed.")
+@variable("POD_NAMESPACE", help="This pod's namespace.")
 def preflight(
-    agent_url: str, node_name: str | None, wait_seconds: float, termination_log: str | None
+    agent_url: str,
+    node_name: str | None,
+    wait_seconds: float,
+    termination_log: str | None,
+    pod_name: str | None = None,
+    pod_namespace: str | None = None,
 ) -> None:
-    """Exit with 42 if this node's agent knows of a failed GPU, and with 0 otherwise."""
+    """Exit with 42 if this node's agent knows of a failure that touches this pod, and with 0 otherwise."""
     exit_on_sigterm(TERMINATED)
     configure_logging()
-    outcome = check(agent_url, node_name, wait_seconds)
+    own_pod = (pod_namespace, pod_name) if pod_namespace and pod_name else None
+    outcome = check(agent_url, node_name, wait_seconds, own_pod)
     if outcome.result is Result.HEALTHY:
         log.info(f"the GPUs are healthy: {outcome.message}")
     elif outcome.result is Result.FAILED:
@@ -53,7 +61,8 @@ def preflight(
         _leave_message(message, termination_log)
         raise SystemExit(GPU_FAILED)
     else:
-        message = f"passing without a check of the GPUs: {outcome.message}"
+        how = "on a failed node, as" if outcome.result is Result.SPARED else "without a check of the GPUs:"
+        message = f"passing {how} {outcome.message}"
         log.warning(message)
         _leave_message(message, termination_log)
 

@@ -11,7 +11,7 @@ from gpulabels.agent import HEARTBEAT_SECONDS
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.logs import configure_logging
-from nodeagent.gpus.options import probe_options
+from nodeagent.gpus.options import probe_options, verdict_options
 from nodeagent.gpus.probe import Prober
 from nodeagent.monitor import http
 from nodeagent.monitor.loops import Agent
@@ -38,21 +38,23 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     "--publish-gfd-labels", is_flag=True, help="Publish GFD's nvidia.com/ labels where GFD does not."
 )
 @click.option("--gfd-wait", type=Seconds(), default=300, help="How long to wait after GFD's labels vanish.")
-@click.option("--state-dir", type=_FOLDER, default="/var/lib/gpuwarden", help="Keeps the clocks of pauses.")
+@click.option("--state-dir", type=_FOLDER, default="/var/lib/gpuwarden", help="Keeps clocks and Xids.")
 @click.option(
-    "--validations-dir",
-    type=_FOLDER,
-    default="/run/nvidia/validations",
-    help="Where the operator's validators put their ready files.",
+    "--pod-resources-socket",
+    metavar="PATH",
+    default="/var/lib/kubelet/pod-resources/kubelet.sock",
+    help="Where the kubelet tells which GPUs a pod holds. Asked only on a failed node.",
 )
 @probe_options
+@verdict_options
 def run(
     host: str, port: int, state_dir: Path, driver_roots: tuple[str, ...], nvml_timeout: float, **options: Any
 ) -> None:
     """Probe this node's GPUs, and keep their health and inventory on the Node."""
     settings = Settings(**options)
     configure_logging()
-    agent = Agent(settings, Client(), Prober(driver_roots, nvml_timeout), ClockFile(state_dir))
+    prober = Prober(driver_roots, nvml_timeout, settings.validations_dir)
+    agent = Agent(settings, Client(), prober, ClockFile(state_dir))
     try:
         listener = http.listen(host, port)
     except (OSError, TypeError) as error:  # The second is for a name that cannot be encoded.
@@ -60,5 +62,5 @@ def run(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: agent.stop())
     log.info("agent started", extra={"node": settings.node_name, "port": port})
-    if not agent.run(lambda: http.serve(listener, agent.routes)):
+    if not agent.run(lambda: http.serve(listener, agent.routes, agent.queries)):
         raise SystemExit(1)

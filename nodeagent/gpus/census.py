@@ -29,7 +29,9 @@ def take_census(listed: Sequence[Gpu], known: Sequence[Gpu], bus: Sequence[BusGp
 
     gpus += [replace(gpu, errors={Query.HANDLE: MISSING}) for gpu in unclaimed[len(strangers) :]]
     addresses = {gpu.pci_address for gpu in gpus}
-    expected = [device.address for device in bus if not device.passthrough]
+    # Where a lost GPU has no address, the card that NVML lacks is likelier to be a display's.
+    likeliest_first = sorted(bus, key=lambda device: device.mode != "graphics")
+    expected = [device.address for device in likeliest_first if not device.passthrough]
     unlisted = [address for address in expected if address not in addresses]
     short = max(0, len(expected) - len(gpus))
     return gpus + [Gpu(None, pci_address=at, errors={Query.HANDLE: MISSING}) for at in unlisted[:short]]
@@ -41,5 +43,13 @@ def identity(gpu: Gpu) -> Gpu:
 
 
 def _remembering(gpu: Gpu, before: Gpu) -> Gpu:
-    fields = ("uuid", "name", "pci_address", "memory_bytes", "compute_capability", "mig_enabled")
+    fields = (
+        "uuid",
+        "name",
+        "pci_address",
+        "memory_bytes",
+        "compute_capability",
+        "mig_enabled",
+        "minor_number",
+    )
     return replace(gpu, **{name: getattr(before, name) for name in fields if getattr(gpu, name) is None})

@@ -1,7 +1,8 @@
 """The child process of a probe, and the only module that imports pynvml.
 
 Any call may hang or crash, so before each one it prints all that it has learned.
-Arguments: the index of the first GPU to read, then the driver roots.
+Arguments: the index of the first GPU to read, the folder in which the operator found the driver or "",
+and then the driver roots.
 """
 
 import ctypes
@@ -16,7 +17,7 @@ import pynvml
 
 from nodeagent.gpus import library
 from nodeagent.gpus.mig import profile_name
-from nodeagent.gpus.readings import Fabric, Gpu, MigInstance, Probe, Progress, Query, Remaps
+from nodeagent.gpus.readings import Fabric, Gpu, MigInstance, Probe, Progress, Query, Remaps, RetiredPages
 
 _ERRORS: dict[int, str] = {
     code: name.removeprefix("NVML_ERROR_")
@@ -37,6 +38,10 @@ _FAULTS = ("GPU_IS_LOST", "RESET_REQUIRED")
 
 _FABRIC_STATES = {1: "not-started", 2: "in-progress", 3: "completed"}
 _FABRIC_HEALTH = {1: "healthy", 2: "unhealthy", 3: "limited-capacity"}
+# The health mask has two bits for each question, and 1 means yes.
+_BANDWIDTH_DEGRADED_AT, _ROUTE_UNHEALTHY_AT = 0, 4
+# By nvmlClocksEventReason*. A power cap and idleness are ordinary.
+_SLOWDOWNS = {"hardware": 0x08, "thermal": 0x20 | 0x40, "power-brake": 0x80}
 # By NVML_GPU_INSTANCE_PROFILE_*. Every other profile has a plain name.
 _MIG_VARIANTS = {"+me": (7, 8), "+gfx": (10, 11, 12, 17), "-me": (13, 14), "+me.all": (15, 16)}
 
@@ -67,8 +72,8 @@ class Session:
             errors[query] = "NOT_TEXT"
         return None
 
-    def run(self, first: int, roots: Sequence[str]) -> None:
-        if not self._load(roots):
+    def run(self, first: int, roots: Sequence[str], installed_at: str = "") -> None:
+        if not self._load(roots, installed_at):
             return
         probe = self.probe
         self.ask(Query.INIT, pynvml.nvmlInit, absent=())
@@ -89,10 +94,10 @@ class Session:
         self._gpu = None
         self.ask(Query.SHUTDOWN, pynvml.nvmlShutdown)
 
-    def _load(self, roots: Sequence[str]) -> bool:
+    def _load(self, roots: Sequence[str], installed_at: str) -> bool:
         self.report(Query.LIBRARY)
         problem = ""
-        for path in library.candidates(roots):
+        for path in library.candidates(roots, installed_at):
             try:
                 pynvml.nvmlLib = ctypes.CDLL(path)
                 return True
@@ -108,11 +113,12 @@ class Session:
         gpu.name = self.ask(Query.NAME, pynvml.nvmlDeviceGetName, handle)
         if pci := self.ask(Query.PCI, pynvml.nvmlDeviceGetPciInfo, handle):
             gpu.pci_address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"  # As sysfs spells it.
-        if (memory := self.ask(Query.MEMORY, pynvml.nvmlDeviceGetMemoryInfo, handle)) and memory.total:
+        if (memory := self.ask(Query.MEMORY, _memory, handle)) and memory.total:
             gpu.memory_bytes, gpu.memory_used_bytes = memory.total, memory.used
         capability = self.ask(Query.CAPABILITY, pynvml.nvmlDeviceGetCudaComputeCapability, handle)
         if capability and capability[0]:
             gpu.compute_capability = capability
+        gpu.minor_number = self.ask(Query.MINOR_NUMBER, pynvml.nvmlDeviceGetMinorNumber, handle)
 
     def _read_health(self, gpu: Gpu, handle: object) -> None:
         gpu.recovery_action = self.ask(Query.RECOVERY, _recovery_action, handle, absent=_TOO_NEW)
@@ -127,6 +133,9 @@ class Session:
         gpu.temperature_celsius = self.ask(
             Query.TEMPERATURE, pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU
         )
+        gpu.slowdown = self.ask(Query.SLOWDOWN, _slowdown, handle)
+        if not gpu.remapped_rows:  # A GPU either remaps rows or retires pages.
+            gpu.retired_pages = self.ask(Query.RETIRED_PAGES, _retired_pages, handle)
 
     def _read_mig(self, gpu: Gpu, handle: object) -> None:
         if mode := self.ask(Query.MIG, pynvml.nvmlDeviceGetMigMode, handle):
@@ -183,23 +192,59 @@ def _sram_threshold_exceeded(handle: object) -> bool:
     return bool(status.bThresholdExceeded)
 
 
+def _newest(*forms: Callable[[], Any]) -> Any:
+    """The answer to the first form of a query that the driver has."""
+    for form in forms[:-1]:
+        try:
+            return form()
+        except pynvml.NVMLError as error:
+            if _error_name(error.value) not in _TOO_NEW:
+                raise
+    return forms[-1]()
+
+
+def _memory(handle: object) -> Any:
+    """The first form counts what the driver reserves as used."""
+    call = pynvml.nvmlDeviceGetMemoryInfo
+    return _newest(lambda: call(handle, pynvml.nvmlMemory_v2), lambda: call(handle))
+
+
+def _slowdown(handle: object) -> list[str]:
+    reasons = _newest(
+        lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
+        lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
+    )
+    return [name for name, bits in _SLOWDOWNS.items() if reasons & bits]
+
+
+def _retired_pages(handle: object) -> RetiredPages:
+    pending = pynvml.nvmlDeviceGetRetiredPagesPendingStatus(handle)
+    causes = range(pynvml.NVML_PAGE_RETIREMENT_CAUSE_COUNT)
+    return RetiredPages(sum(len(pynvml.nvmlDeviceGetRetiredPages(handle, c)) for c in causes), bool(pending))
+
+
 def _fabric(handle: object) -> Fabric | None:
-    try:
-        info = pynvml.c_nvmlGpuFabricInfo_v3_t()
-        pynvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
-    except pynvml.NVMLError as error:
-        if _error_name(error.value) not in _TOO_NEW:
-            raise
-        info = pynvml.c_nvmlGpuFabricInfo_t()  # An older driver has no health summary.
-        pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(info))
+    def filled(call: Callable[..., object], info: ctypes.Structure) -> ctypes.Structure:
+        call(handle, ctypes.byref(info))
+        return info
+
+    # Driver 580 added the health summary, and 570 has only the health mask.
+    info = _newest(
+        lambda: filled(pynvml.nvmlDeviceGetGpuFabricInfoV, pynvml.c_nvmlGpuFabricInfo_v3_t()),
+        lambda: filled(pynvml.nvmlDeviceGetGpuFabricInfoV, pynvml.c_nvmlGpuFabricInfo_v2_t()),
+        lambda: filled(pynvml.nvmlDeviceGetGpuFabricInfo, pynvml.c_nvmlGpuFabricInfo_t()),
+    )
     if info.state not in _FABRIC_STATES:
         return None
+    mask = getattr(info, "healthMask", 0)
     return Fabric(
         state=_FABRIC_STATES[info.state],
         error=_error_name(info.status) if info.status else None,
         health=_FABRIC_HEALTH.get(getattr(info, "healthSummary", 0)),
         cluster_uuid=str(UUID(bytes=bytes(info.clusterUuid))),
         clique_id=info.cliqueId,
+        route_unhealthy=(mask >> _ROUTE_UNHEALTHY_AT) & 3 == 1,
+        bandwidth_degraded=(mask >> _BANDWIDTH_DEGRADED_AT) & 3 == 1,
     )
 
 
@@ -212,5 +257,5 @@ if __name__ == "__main__":
     # A library that crashes at every probe must not fill the node's disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     session = Session()
-    session.run(int(sys.argv[1]), sys.argv[2:])
+    session.run(int(sys.argv[1]), sys.argv[3:], sys.argv[2])
     session.report(None)

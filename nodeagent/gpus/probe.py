@@ -9,9 +9,11 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 import msgspec
 
+from nodeagent.gpus.library import installed_root
 from nodeagent.gpus.readings import CRASHED, HUNG, NOT_REACHED, Gpu, Probe, Progress, Query
 
 _POLL_SECONDS = 0.1
@@ -28,7 +30,8 @@ _SLOW_CALL_DEADLINES = 4
 class Prober:
     """`deadline` is for each call, not for the probe: a node with many MIG instances is only slow."""
 
-    def __init__(self, roots: Sequence[str], deadline: float) -> None:
+    def __init__(self, roots: Sequence[str], deadline: float, validations_dir: Path | None = None) -> None:
+        self._validations_dir = validations_dir
         self._roots = roots
         self._deadline = deadline
         self._child: subprocess.Popen[bytes] | None = None
@@ -59,7 +62,8 @@ class Prober:
         return self._child is not None and self._child.poll() is None
 
     def _read_from(self, first: int, abort: threading.Event) -> Probe:
-        command = [sys.executable, "-P", "-m", "nodeagent.gpus.nvml", str(first), *self._roots]
+        installed_at = installed_root(self._validations_dir) if self._validations_dir else ""
+        command = [sys.executable, "-P", "-m", "nodeagent.gpus.nvml", str(first), installed_at, *self._roots]
         try:
             self._child = child = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT

@@ -28,6 +28,9 @@ class Query(StrEnum):
     ECC = "ECC errors"
     TEMPERATURE = "temperature"
     MIG = "MIG"
+    MINOR_NUMBER = "minor number"
+    RETIRED_PAGES = "retired pages"
+    SLOWDOWN = "reasons for slowdown"
 
 
 # An error is the name of NVML's code without its prefix, such as GPU_IS_LOST, or one of these.
@@ -55,6 +58,8 @@ class Fabric(Struct, rename="camel"):
     health: str | None
     cluster_uuid: str
     clique_id: int
+    route_unhealthy: bool = False
+    bandwidth_degraded: bool = False
 
 
 class Remaps(Struct, rename="camel"):
@@ -62,6 +67,11 @@ class Remaps(Struct, rename="camel"):
     uncorrectable: int
     pending: bool
     failed: bool
+
+
+class RetiredPages(Struct, rename="camel"):
+    count: int
+    pending: bool
 
 
 class Gpu(Struct, rename="camel"):
@@ -83,6 +93,11 @@ class Gpu(Struct, rename="camel"):
     temperature_celsius: int | None = None
     # An unsupported query is not an error.
     errors: dict[Query, str] = {}
+    # The N of /dev/nvidiaN.
+    minor_number: int | None = None
+    retired_pages: RetiredPages | None = None
+    # Of "hardware", "thermal" and "power-brake".
+    slowdown: list[str] | None = None
 
     @property
     def title(self) -> str:

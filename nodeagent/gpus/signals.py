@@ -1,7 +1,7 @@
 """What each signal of a single probe means. `health` adds what takes several probes to see."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from nodeagent.gpus.readings import CRASHED, HUNG, MISSING, NOT_REACHED, Gpu, Probe, Query
@@ -23,6 +23,17 @@ class Finding:
     reason: str
     text: str
     fails_if_repeated: bool = False
+    # What it becomes once it has lasted so many seconds.
+    later: "tuple[float, Finding] | None" = None
+    # A way to fail that has not been seen on hardware, and that a trial therefore holds back.
+    is_untried: bool = False
+    # Nothing could be read, so no setting makes it better than not ready.
+    is_blind: bool = False
+
+    @property
+    def can_fail(self) -> bool:
+        fails_later = self.later is not None and self.later[1].can_fail
+        return self.verdict is Verdict.FAILED or self.fails_if_repeated or fails_later
 
 
 _RECOVERY_ACTIONS = {
@@ -49,9 +60,28 @@ SHOWN_BY = {
     "FabricUnhealthy": Query.FABRIC,
 }
 FABRIC_NOT_READY = "FabricNotReady"
+FABRIC_STALLED = "FabricStalled"
+NVLINK_DEGRADED = "NVLinkDegraded"
+IMEX_RECOVERY = 5
+_REMAP_FAILED, _SRAM_EXCEEDED = PERMANENT_FAULTS = (
+    Finding(Verdict.FAILED, "RowRemapFailed", "a row remap failed"),
+    Finding(Verdict.FAILED, "SRAMThresholdExceeded", "SRAM error threshold exceeded"),
+)
+
+_SILENCE = ("UNKNOWN", "TIMEOUT")
+_SILENT_SECONDS = 600
+_FEWEST_WEDGED_QUERIES = 3
+_FABRIC_SECONDS = 1800
+# The count at which NVIDIA replaces a card.
+_MOST_RETIRED_PAGES = 60
 
 
-def driver_findings(probe: Probe) -> list[Finding]:
+def recovery_text(action: int) -> str:
+    return _RECOVERY_ACTIONS.get(action, "a recovery")
+
+
+def driver_findings(probe: Probe, has_worked: bool = False) -> list[Finding]:
+    """`has_worked` says that an earlier probe listed GPUs."""
     findings = []
     for query, error in probe.errors.items():
         if finding := _call_failure(query, error, probe.detail):
@@ -60,10 +90,11 @@ def driver_findings(probe: Probe) -> list[Finding]:
             findings.append(Finding(Verdict.NOT_READY, "DriverNotReady", probe.detail))
         elif query in (Query.INIT, Query.COUNT):
             text = _NO_DRIVER.get(error, f"NVML's {query} failed")
-            findings.append(Finding(Verdict.NOT_READY, "DriverNotReady", f"{text} ({error})"))
+            finding = Finding(Verdict.NOT_READY, "DriverNotReady", f"{text} ({error})")
+            findings.append(_failing_in_time(finding) if has_worked and error in _SILENCE else finding)
         else:
             findings.append(_unread(query, error))
-    return findings
+    return [replace(finding, is_blind=probe.count is None) for finding in findings]
 
 
 def gpu_findings(gpu: Gpu) -> list[Finding]:
@@ -71,6 +102,29 @@ def gpu_findings(gpu: Gpu) -> list[Finding]:
     for finding in (*_errors(gpu), *_faults(gpu), *_fabric(gpu)):
         by_reason.setdefault(finding.reason, finding)
     return list(by_reason.values())
+
+
+def slowdowns(gpu: Gpu) -> Iterator[Finding]:
+    if "thermal" in (gpu.slowdown or ()):
+        yield Finding(Verdict.HEALTHY, "ThermalSlowdown", "slowed down by heat: check its cooling")
+    elif gpu.slowdown:
+        yield Finding(Verdict.HEALTHY, "HardwareSlowdown", "slowed down by its hardware: check its power")
+
+
+def _failing_in_time(finding: Finding) -> Finding:
+    text = f"{finding.text} for 10 minutes"
+    then = Finding(Verdict.FAILED, "NotAnswering", text, is_untried=True, is_blind=True)
+    return replace(finding, later=(_SILENT_SECONDS, then))
+
+
+def _is_wedged(gpu: Gpu) -> bool:
+    """The driver answers for a GPU's identity from its own memory, so only the other answers show life."""
+    answers = (
+        *(gpu.recovery_action, gpu.remapped_rows, gpu.sram_threshold_exceeded, gpu.fabric, gpu.slowdown),
+        *(gpu.ecc_uncorrected, gpu.temperature_celsius, gpu.retired_pages),
+    )
+    silent = sum(error in _SILENCE for error in gpu.errors.values())
+    return silent >= max(_FEWEST_WEDGED_QUERIES, sum(answer is not None for answer in answers))
 
 
 def _call_failure(query: Query, error: str, detail: str = "") -> Finding | None:
@@ -98,7 +152,12 @@ def _errors(gpu: Gpu) -> Iterator[Finding]:
         and (error := gpu.errors.get(Query.MEMORY))
         and not _call_failure(Query.MEMORY, error)
     ):
-        yield Finding(Verdict.NOT_READY, "NotAnswering", f"gives neither its UUID nor its memory ({error})")
+        text = f"gives neither its UUID nor its memory ({error})"
+        silent = Finding(Verdict.NOT_READY, "NotAnswering", text, is_blind=True)
+        yield silent if error in (*_NO_ACCESS, *_NO_DRIVER) else _failing_in_time(silent)
+    elif _is_wedged(gpu):
+        text = "wedged, as most of its queries give UNKNOWN or TIMEOUT: reset the GPU"
+        yield Finding(Verdict.NOT_READY, "GPUWedged", text, fails_if_repeated=True, is_untried=True)
     for query, error in gpu.errors.items():
         if finding := _call_failure(query, error):
             yield finding
@@ -121,25 +180,40 @@ def _errors(gpu: Gpu) -> Iterator[Finding]:
 
 def _faults(gpu: Gpu) -> Iterator[Finding]:
     if action := gpu.recovery_action:
-        wanted = _RECOVERY_ACTIONS.get(action, "a recovery")
-        text = f"the driver asks for {wanted} (recovery action {action})"
-        yield Finding(Verdict.FAILED, "RecoveryActionRequired", text)
+        text = f"the driver asks for {recovery_text(action)} (recovery action {action})"
+        if action == IMEX_RECOVERY:
+            yield Finding(Verdict.HEALTHY, "IMEXRecoveryRequired", text)
+        else:
+            yield Finding(Verdict.FAILED, "RecoveryActionRequired", text)
     if gpu.remapped_rows and gpu.remapped_rows.failed:
-        yield Finding(Verdict.FAILED, "RowRemapFailed", "a row remap failed")
+        yield _REMAP_FAILED
     if gpu.sram_threshold_exceeded:
-        yield Finding(Verdict.FAILED, "SRAMThresholdExceeded", "SRAM error threshold exceeded")
+        yield _SRAM_EXCEEDED
     if gpu.remapped_rows and gpu.remapped_rows.pending:
         yield Finding(Verdict.HEALTHY, "RowRemapPending", "a row remap is pending until the next reset")
+    if (pages := gpu.retired_pages) and pages.count >= _MOST_RETIRED_PAGES:
+        yield Finding(Verdict.HEALTHY, "PagesRetired", f"{pages.count} memory pages are retired: replace it")
+    elif pages and pages.pending:
+        yield Finding(Verdict.HEALTHY, "PagesRetired", "a memory page will be retired at the next reset")
 
 
 def _fabric(gpu: Gpu) -> Iterator[Finding]:
     if not (fabric := gpu.fabric):
         return
     if fabric.state != "completed":
-        yield Finding(Verdict.NOT_READY, FABRIC_NOT_READY, f"fabric probe {fabric.state.replace('-', ' ')}")
+        text = f"fabric probe {fabric.state.replace('-', ' ')}"
+        advice = "for 30 minutes: check Fabric Manager, unless this GPU's partition waits for a claim"
+        stalled = Finding(Verdict.NOT_READY, FABRIC_STALLED, f"{text} {advice}")
+        yield Finding(Verdict.NOT_READY, FABRIC_NOT_READY, text, later=(_FABRIC_SECONDS, stalled))
     elif fabric.error not in (None, "NOT_SUPPORTED"):
         yield Finding(Verdict.FAILED, "FabricFailed", f"fabric probe failed ({fabric.error})")
     elif fabric.health == "unhealthy":
         yield Finding(Verdict.FAILED, "FabricUnhealthy", "the fabric is unhealthy")
+    elif fabric.health is None and fabric.route_unhealthy:
+        yield Finding(
+            Verdict.FAILED, "FabricUnhealthy", "a route of the fabric is unhealthy", is_untried=True
+        )
     elif fabric.health == "limited-capacity":
         yield Finding(Verdict.HEALTHY, "FabricLimited", "the fabric has limited capacity")
+    elif fabric.bandwidth_degraded:
+        yield Finding(Verdict.HEALTHY, NVLINK_DEGRADED, "its NVLink bandwidth is degraded")

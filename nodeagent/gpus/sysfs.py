@@ -14,6 +14,8 @@ class BusGpu:
     address: str
     mode: str
     passthrough: bool
+    # The PCI device id.
+    model: str = ""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class VgpuGuest:
 def bus_gpus(sysfs: Path) -> list[BusGpu]:
     """Physical GPUs: no NVSwitch, audio function, SR-IOV function, or console card left to nouveau."""
     return [
-        BusGpu(device.name, mode, _is_for_passthrough(device))
+        BusGpu(device.name, mode, _is_for_passthrough(device), _text(device / "device"))
         for device in _nvidia_devices(sysfs)
         if (mode := _MODES.get(_text(device / "class")))
         and not (device / "physfn").is_symlink()

@@ -11,7 +11,7 @@ from gpulabels.keys import Labels
 from kubeio.client import Json
 from kubeio.logs import printable
 from nodeagent.gpus.health import Health
-from nodeagent.gpus.signals import Verdict
+from nodeagent.gpus.signals import FABRIC_STALLED, Verdict
 
 _STATUSES = {Verdict.HEALTHY: "True", Verdict.NOT_READY: "Unknown", Verdict.FAILED: "False"}
 _LONGEST_MESSAGE = 1024
@@ -42,7 +42,8 @@ def find_condition(node: Json, kind: str) -> Json:
 
 
 def healthy_condition(health: Health) -> Condition:
-    bad = health.verdict is not Verdict.NOT_READY and health.reason != "Healthy"
+    is_waiting = health.verdict is Verdict.NOT_READY and health.reason not in (FABRIC_STALLED, "NotAnswering")
+    bad = not is_waiting and health.reason != "Healthy"
     message = printable(health.message)[:_LONGEST_MESSAGE]
     return Condition(agent.HEALTHY_CONDITION, _STATUSES[health.verdict], health.reason, message, bad)
 
@@ -77,7 +78,10 @@ def plan_update(
     old_labels, old_annotations = (node["metadata"].get(part) or {} for part in ("labels", "annotations"))
     owned = agent.owned_keys(old_annotations) - edited
     removed = dict.fromkeys(owned - labels.keys())
-    annotations = {agent.OWNED_LABELS_ANNOTATION: ",".join(sorted(labels)) or None}
+    annotations = {
+        agent.OWNED_LABELS_ANNOTATION: ",".join(sorted(labels)) or None,
+        agent.RELEASE_ANNOTATION: None,
+    }
     if inventory is not None:
         annotations[agent.INVENTORY_ANNOTATION] = inventory
     metadata = {

@@ -7,9 +7,10 @@ turn the kubelet's liveness probe away too.
 import asyncio
 import contextlib
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
+from urllib.parse import parse_qsl
 
 import h11
 
@@ -28,6 +29,8 @@ class Answer:
 
 
 Routes = Mapping[str, Callable[[], Answer]]
+# These take a route's place when the request has a query string.
+Queries = Mapping[str, Callable[[Mapping[str, str]], Awaitable[Answer]]]
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -40,7 +43,7 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(listener: socket.socket, routes: Routes) -> None:
+def serve(listener: socket.socket, routes: Routes, queries: Queries | None = None) -> None:
     clients: list[asyncio.StreamWriter] = []
 
     async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -50,7 +53,7 @@ def serve(listener: socket.socket, routes: Routes) -> None:
             oldest.transport.abort()
         with contextlib.suppress(OSError):  # The client has gone, or is out of time.
             async with asyncio.timeout(_CONNECTION_SECONDS):
-                writer.write(await _response(reader, routes))
+                writer.write(await _response(reader, routes, queries or {}))
                 await writer.drain()
                 writer.write_eof()
                 while await reader.read(_LONGEST_HEAD):  # Closing on unread bytes would lose the answer.
@@ -65,13 +68,16 @@ def serve(listener: socket.socket, routes: Routes) -> None:
     asyncio.run(forever())
 
 
-async def _response(reader: asyncio.StreamReader, routes: Routes) -> bytes:
+async def _response(reader: asyncio.StreamReader, routes: Routes, queries: Queries) -> bytes:
     peer, request = h11.Connection(h11.SERVER, _LONGEST_HEAD), None
     try:
         async with asyncio.timeout(_HEAD_SECONDS):
             while (request := peer.next_event()) is h11.NEED_DATA and (data := await reader.read(_CHUNK)):
                 peer.receive_data(data)
-        answer = _answer(request, routes) if isinstance(request, h11.Request) else _refusal(400, "cut short")
+        if isinstance(request, h11.Request):
+            answer = await _answer(request, routes, queries)
+        else:
+            answer = _refusal(400, "cut short")
     except TimeoutError:
         answer = _refusal(408, f"not complete within {_HEAD_SECONDS:g} s")
     except h11.RemoteProtocolError as error:
@@ -90,15 +96,16 @@ async def _response(reader: asyncio.StreamReader, routes: Routes) -> bytes:
     return head if isinstance(request, h11.Request) and request.method == b"HEAD" else head + answer.body
 
 
-def _answer(request: h11.Request, routes: Routes) -> Answer:
-    if not (route := routes.get(request.target.decode().partition("?")[0])):
+async def _answer(request: h11.Request, routes: Routes, queries: Queries) -> Answer:
+    path, _, query = request.target.decode().partition("?")
+    if not (route := routes.get(path)):
         return _refusal(404, f"no such path; there are {', '.join(routes)}")
     if request.method not in (b"GET", b"HEAD"):
         return _refusal(405, "only GET and HEAD are allowed")
     headers = dict(request.headers)
     if b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)):
         return _refusal(413, "the agent takes no body")
-    return route()
+    return await queries[path](dict(parse_qsl(query))) if query and path in queries else route()
 
 
 def _refusal(status: int, cause: str) -> Answer:

@@ -5,26 +5,34 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from kubeio.client import Client, Json
 from kubeio.tasks import supervise
 from nodeagent.gpus.gfd import gfd_labels
+from nodeagent.gpus.library import DRIVER_READY
 from nodeagent.gpus.probe import Prober
+from nodeagent.gpus.signals import Verdict
 from nodeagent.gpus.sysfs import bus_gpus, machine_name, vgpu_guest
 from nodeagent.monitor.clock import SteadyClock
-from nodeagent.monitor.http import Answer, Routes
+from nodeagent.monitor.devices import clearance
+from nodeagent.monitor.http import Answer, Queries, Routes
 from nodeagent.monitor.metrics import exposition
+from nodeagent.monitor.pod_resources import PodResources
 from nodeagent.monitor.state import Settings, State
-from nodeagent.monitor.stored import ClockFile
+from nodeagent.monitor.stored import ClockFile, xid_file
 from nodeagent.monitor.writer import Writer
 from nodeagent.node_watch import follow_node
+from nodeagent.xids.reader import KernelLog
 
 log = logging.getLogger(__name__)
 
 _VGPU_READY_FILES = ("vgpu-manager-ready", "host-vgpu-manager-ready")
+_DRIVER_READY_FILES = (DRIVER_READY, "host-driver-ready")
+_BACKLOG_SECONDS = 10.0
 _LONGEST_BACKOFF = 10.0
 # Well above a pass in which every request runs into its timeout.
 _WEDGED_SECONDS = 300.0
@@ -37,7 +45,11 @@ class Agent:
         self._prober = prober
         self._clock_file = clock_file
         self._clock = SteadyClock()
-        self._state = State(settings, clock_file.saved.from_file(self._clock))
+        self._xid_file = xid_file(clock_file.folder)
+        xids = self._xid_file.saved.in_boot(self._clock.boot_id, self._clock.booted_at)
+        self._state = State(settings, clock_file.saved.from_file(self._clock), xids)
+        self._pod_resources = PodResources(settings.pod_resources_socket)
+        self._backlog_is_read = threading.Event()
         self._lock = threading.Lock()
         self._tick = min(1.0, settings.interval)
         self._last_pass = time.monotonic()
@@ -52,9 +64,17 @@ class Agent:
     def routes(self) -> Routes:
         return {"/healthz": self._healthz, "/metrics": self._metrics, "/verdict": self._verdict}
 
+    @property
+    def queries(self) -> Queries:
+        return {"/verdict": self._verdict_for_pod}
+
     def run(self, serve: Callable[[], None]) -> bool:
         """Until `stop`. Returns False if a thread ended, so that the kubelet starts a whole agent again."""
         tasks = {"probe": self._probe, "watch": self._follow, "write": self._write, "serve": serve}
+        if kmsg := self._settings.kmsg:
+            supervise("kernel log", lambda: self._read_log(kmsg), self._task_ended)
+        else:
+            self._backlog_is_read.set()
         prober, *_ = [supervise(name, task, self._task_ended) for name, task in tasks.items()]
         self._stopping.wait()
         with self._lock:
@@ -72,7 +92,30 @@ class Agent:
             self._broke = True
             self.stop()
 
+    def _read_log(self, path: Path) -> None:
+        kernel_log, state = KernelLog(path), self._state
+        while True:
+            is_backlog = not kernel_log.caught_up
+            records, more = kernel_log.read()
+            with self._lock:
+                before = len(state.xids.failing)
+                if is_backlog:  # The kernel stamps its records by the monotonic clock.
+                    state.xids.see_backlog(records, self._clock.now(), time.monotonic(), kernel_log.caught_up)
+                elif records:
+                    state.xids.see(records, self._clock.now())
+                is_urgent = len(state.xids.failing) != before
+                old_problem, state.log_problem = state.log_problem, kernel_log.problem
+                state.log_overruns = kernel_log.overruns
+            if kernel_log.problem not in ("", old_problem):
+                log.warning(kernel_log.problem)
+            if is_urgent:  # The writer's next tick finds the rest, so a storm cannot drive it.
+                self._wake_writer.set()
+            if not more:
+                self._backlog_is_read.set()
+                kernel_log.wait()
+
     def _follow(self) -> None:
+        self._backlog_is_read.wait(_BACKLOG_SECONDS)  # Or the first write might call a failed node healthy.
         for node in follow_node(self._client, self._settings.node_name):
             if node is None:
                 log.warning("the node does not exist; waiting", extra={"node": self._settings.node_name})
@@ -109,9 +152,10 @@ class Agent:
         if settings.publish_gfd_labels and probe.gpus and not self._abort_probe.is_set():
             machine, guest = machine_name(settings.sysfs), vgpu_guest(settings.sysfs)
             gfd = gfd_labels(probe, settings.mig_strategy, bus, machine, guest)
+        driver_is_ready = self._has_any(_DRIVER_READY_FILES)
         with self._lock:
             if not self._abort_probe.is_set():
-                self._state.see_probe(probe, bus, gfd, took, self._clock.now())
+                self._state.see_probe(probe, bus, gfd, took, self._clock.now(), driver_is_ready)
                 # From the end, so that however slow a probe is, the session is closed for a whole interval.
                 self._probe_due = time.monotonic() + settings.interval
         self._wake_writer.set()
@@ -126,7 +170,9 @@ class Agent:
                     self._state.node,
                     self._state.next_update(self._clock.now(), self._clock.skew()),
                 )
-                clocks = self._state.clocks
+                clocks, xids = self._state.clocks, self._state.xids.ledger
+            # First, so that no Node shows an id, or the end of a release, that a restart would forget.
+            self._xid_file.save(xids)
             self._clock_file.save(clocks.for_file(self._clock))
             result = writer.write(node, update) if node and update else None
             writer.send_events()
@@ -140,11 +186,17 @@ class Agent:
             self._stopping.wait(backoff * random.uniform(0.5, 1))
 
     def _vgpu_manager_is_ready(self) -> bool:
-        return any((self._settings.validations_dir / name).exists() for name in _VGPU_READY_FILES)
+        return self._has_any(_VGPU_READY_FILES)
+
+    def _has_any(self, ready_files: tuple[str, ...]) -> bool:
+        return any((self._settings.validations_dir / name).exists() for name in ready_files)
+
+    def _loop_has_stopped(self) -> bool:
+        return time.monotonic() - self._last_pass > _WEDGED_SECONDS
 
     def _healthz(self) -> Answer:
         """Not about the GPUs or the API server: a restart would mend neither."""
-        if time.monotonic() - self._last_pass > _WEDGED_SECONDS:
+        if self._loop_has_stopped():
             return Answer(503, b"the agent's main loop has stopped\n")
         return Answer(200, b"ok\n")
 
@@ -154,14 +206,44 @@ class Agent:
         return Answer(200, text, CONTENT_TYPE_LATEST)
 
     def _verdict(self) -> Answer:
+        return _json_answer(self._node_verdict())
+
+    async def _verdict_for_pod(self, query: Mapping[str, str]) -> Answer:
+        """The verdict stays the node's, so a check that knows nothing of `pod` stops as it always did."""
+        namespace, name = query.get("namespace"), query.get("pod")
+        if not namespace or not name or self._node_verdict()["verdict"] is not Verdict.FAILED:
+            return self._verdict()
+        may_start, why = await self._clearance(namespace, name)
+        pod = {"namespace": namespace, "name": name, "mayStart": may_start, "message": why}
+        return _json_answer({**self._node_verdict(), "pod": pod})
+
+    async def _clearance(self, namespace: str, name: str) -> tuple[bool, str]:
         with self._lock:
-            health, probed_at = self._state.health, self._state.probed_at
-        body: Json = {
+            if not self._state.sound_gpus:
+                return False, "no GPU of the node is known to be sound"
+        try:
+            devices = await self._pod_resources.devices(namespace, name)
+        except OSError as error:
+            return False, f"the kubelet did not say which GPUs it holds: {error}"
+        with self._lock:
+            return clearance(devices, self._state.judge.census, self._state.sound_gpus)
+
+    def _node_verdict(self) -> Json:
+        now = self._clock.now()
+        with self._lock:
+            health, probed_at = self._state.health_at(now), self._state.probed_at
+        # A failure stands until it is disproved, so it does not age while a probe hangs or is held.
+        if health.verdict is Verdict.FAILED and not self._loop_has_stopped():
+            probed_at = now
+        return {
             "version": 1,
             "node": self._settings.node_name,
             "verdict": health.verdict,
             "message": health.message,
-            "ageSeconds": None if probed_at is None else round(max(0, self._clock.now() - probed_at), 3),
+            "ageSeconds": None if probed_at is None else round(max(0, now - probed_at), 3),
             "intervalSeconds": self._settings.interval,
         }
-        return Answer(200, json.dumps(body).encode() + b"\n", "application/json")
+
+
+def _json_answer(body: Json) -> Answer:
+    return Answer(200, json.dumps(body).encode() + b"\n", "application/json")

@@ -41,14 +41,16 @@ class _Snapshot:
 
 
 def exposition(state: State, now: float, skew: float = 0) -> bytes:
-    return generate_latest(_Snapshot([*_agent_metrics(state, now, skew), *_gpu_metrics(state.judge.gpus)]))
+    return generate_latest(
+        _Snapshot([*_agent_metrics(state, now, skew), *_log_metrics(state), *_gpu_metrics(state.gpus)])
+    )
 
 
 def _agent_metrics(state: State, now: float, skew: float) -> Iterator[Metric]:
     verdict = GaugeMetricFamily("gpuwarden_agent_verdict", "1 for the node's verdict.", labels=["verdict"])
     probes = CounterMetricFamily("gpuwarden_agent_probes", "Probes, by their verdict.", labels=["verdict"])
     for each in Verdict:
-        verdict.add_metric([each], each is state.health.verdict)
+        verdict.add_metric([each], each is state.health_at(now).verdict)
         probes.add_metric([each], state.probes[each])
     writes = CounterMetricFamily("gpuwarden_agent_node_writes", "Patches of the Node.", labels=["result"])
     for result in ("written", "conflict", "failed"):
@@ -68,6 +70,17 @@ def _agent_metrics(state: State, now: float, skew: float) -> Iterator[Metric]:
         ),
     ):
         yield GaugeMetricFamily(f"gpuwarden_agent_{name}", text, value)
+
+
+def _log_metrics(state: State) -> Iterator[Metric]:
+    labels = ("xid", "pci_address", "severity")
+    xids = CounterMetricFamily("gpuwarden_gpu_xids", "Errors that the driver has logged.", labels=labels)
+    for series, count in state.xids.counts.items():
+        xids.add_metric(series, count)
+    yield xids
+    name = "gpuwarden_agent_kernel_log"
+    yield GaugeMetricFamily(f"{name}_readable", "1 if the kernel log can be read.", not state.log_problem)
+    yield CounterMetricFamily(f"{name}_overruns", "Times that unread records were lost.", state.log_overruns)
 
 
 def _gpu_metrics(gpus: list[JudgedGpu]) -> Iterator[Metric]:

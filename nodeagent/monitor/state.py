@@ -1,16 +1,17 @@
 """All that the agent knows, and what follows from it. No I/O and no clock: the callers bring both."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gpulabels import agent
+from gpulabels import agent, operands
 from gpulabels.keys import Labels
 from kubeio.client import Json
 from nodeagent.gpus.gfd import MigStrategy, is_complete, whole_gpu_values
-from nodeagent.gpus.health import PASSTHROUGH, Health, Judge
-from nodeagent.gpus.readings import Probe
+from nodeagent.gpus.health import PASSTHROUGH, Health, Judge, JudgedGpu
+from nodeagent.gpus.readings import Gpu, Probe
+from nodeagent.gpus.severity import Severities, Severity
 from nodeagent.gpus.signals import Verdict
 from nodeagent.gpus.sysfs import BusGpu
 from nodeagent.monitor import stored
@@ -24,9 +25,14 @@ from nodeagent.monitor.conditions import (
 from nodeagent.monitor.failure_id import FailureId
 from nodeagent.monitor.labels import Description, GfdWatch, Published, wanted_labels
 from nodeagent.monitor.maintenance import VM_PASSTHROUGH, VM_VGPU, Maintenance, workload
+from nodeagent.xids.faults import Faults, Ledger
+from nodeagent.xids.verdict import combined, nvml_part, with_logged
 
 _OWN_KEYS = {"product": agent.PRODUCT_LABEL, "count": agent.COUNT_LABEL, "memory": agent.MEMORY_LABEL}
 _GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-")
+# Well within the minute for which a preflight check waits.
+_FIRST_PROBE_SECONDS = 20
+_STARTING = Health(Verdict.NOT_READY, "Starting", "no probe has ended yet")
 
 
 @dataclass(frozen=True)
@@ -41,13 +47,22 @@ class Settings:
     mig_strategy: MigStrategy
     sysfs: Path
     validations_dir: Path
+    kmsg: Path | None = None
+    severities: Mapping[str, Severity] = field(default_factory=dict)
+    trial: bool = False
+    pod_resources_socket: str = ""
 
 
 class State:
-    def __init__(self, settings: Settings, clocks: stored.Clocks) -> None:
+    def __init__(self, settings: Settings, clocks: stored.Clocks, xids: Ledger | None = None) -> None:
         self.settings = settings
         self.node: Json | None = None
-        self.judge = Judge()
+        self._severities = Severities(settings.severities, settings.trial)
+        self.judge = Judge(severities=self._severities)
+        self.xids = Faults(self._severities, xids or Ledger(stored.VERSION))
+        self.log_problem = ""
+        self.log_overruns = 0
+        self._first_seen_at: float | None = None
         self.maintenance = Maintenance(settings.stuck_after, settings.settle, clocks.since)
         self.probed_at: float | None = None
         self.probe_seconds: float | None = None
@@ -78,12 +93,29 @@ class State:
     def health(self) -> Health:
         """For `/verdict`. A failure that an earlier agent recorded makes a pod wait for our own probe."""
         known = self.judge.health
-        if known and (self.probed_at is not None or known.verdict is Verdict.NOT_READY):
-            return known
-        message = "no probe has ended yet" if self.node else "the node has not been read from the API server"
-        return Health(
-            Verdict.NOT_READY, "Starting", message + (f"; earlier, {known.message}" if known else "")
-        )
+        if not known or (self.probed_at is None and known.verdict is not Verdict.NOT_READY):
+            if self.xids.failing:
+                return self._with_log(known) or _STARTING
+            message = _STARTING.message if self.node else "the node has not been read from the API server"
+            return replace(_STARTING, message=message + (f"; earlier, {known.message}" if known else ""))
+        return self._with_log(known) or known
+
+    def health_at(self, now: float) -> Health:
+        """A recorded failure counts after all if our probe hangs or is held, or pods would outwait it."""
+        is_late = self._first_seen_at is not None and now - self._first_seen_at >= _FIRST_PROBE_SECONDS
+        return (is_late and self._with_log(self.judge.health)) or self.health
+
+    @property
+    def gpus(self) -> list[JudgedGpu]:
+        return with_logged(self.judge.gpus, self.xids.findings(self.judge.known))
+
+    @property
+    def sound_gpus(self) -> list[Gpu]:
+        """Those on which a pod may start though the node has failed. None, if the fault is the node's."""
+        failed = {fault.error.address for fault in self.xids.failing}
+        if not failed <= {gpu.pci_address for gpu in self.judge.known}:  # A switch, or who knows which GPU.
+            return []
+        return [gpu for gpu in self.judge.sound if gpu.pci_address not in failed]
 
     def see_node(self, node: Json | None, now: float) -> bool:
         """Returns whether what was known of the GPUs has been dropped, which calls for a probe."""
@@ -94,6 +126,7 @@ class State:
         self.maintenance.observe(self._part("labels"), now)
         self._watch_gfd(now)
         self._failure_id.observe(node)
+        self.xids.release(self._part("annotations").get(agent.RELEASE_ANNOTATION))
 
         uid, text = node["metadata"]["uid"], self._part("annotations").get(agent.INVENTORY_ANNOTATION)
         (last_uid, last_text), self._last_seen = self._last_seen, (uid, text)
@@ -101,11 +134,14 @@ class State:
         mode = workload(self._part("labels"))
         if self._workload is None:
             self._workload = inventory.workload if inventory else mode
-            self.judge = Judge(inventory.known() if inventory else (), _recorded_failure(node))
+            self._first_seen_at = now
+            self.judge = Judge(
+                inventory.known() if inventory else (), _recorded_failure(node), self._severities
+            )
         removed_by_admin = uid == last_uid and last_text is not None and text is None
         if mode == self._workload and not removed_by_admin:
             return False
-        self._workload, self.judge = mode, Judge()
+        self._workload, self.judge = mode, Judge(severities=self._severities)
         self._inventory = None if removed_by_admin else stored.inventory_text((), mode, None)
         return True
 
@@ -124,9 +160,19 @@ class State:
         self._description = Description()
         return False
 
-    def see_probe(self, probe: Probe, bus: Sequence[BusGpu], gfd: Labels, took: float, now: float) -> None:
+    def see_probe(
+        self,
+        probe: Probe,
+        bus: Sequence[BusGpu],
+        gfd: Labels,
+        took: float,
+        now: float,
+        driver_is_ready: bool = True,
+    ) -> None:
         paused = bool(self.maintenance.pauses())
-        health = self.judge.assess(probe, bus, "" if paused else _withdrawn(self.node or {}))
+        settled = not paused and (driver_is_ready or not operands.is_on(self._part("labels"), "driver"))
+        health = self.judge.assess(probe, bus, "" if paused else _withdrawn(self.node or {}), now, settled)
+        self.xids.see_gpus(probe.gpus, now - took)
         self.probed_at, self.probe_seconds = now, took
         self.probes[health.verdict] += 1
         own = {
@@ -139,12 +185,13 @@ class State:
 
     def next_update(self, now: float, skew: float = 0) -> Update | None:
         """`skew` turns `now` into the wall clock's time, which is what the Node shows."""
+        self.xids.expire(now)
         if self.node is None:
             return None
         self._watch_gfd(now)
         if not self.maintenance.may_write(now):
             return None
-        health = self.judge.health
+        health = self._with_log(self.judge.health)
         conditions = [healthy_condition(health)] if health else []
         stuck = {pause: start + skew for pause, start in self.maintenance.stuck(now).items()}
         conditions.append(stuck_condition(self.settings.node_name, stuck))
@@ -155,7 +202,7 @@ class State:
             health.verdict if health else None,
             self._description,
             self.settings.publish_gfd_labels and self._gfd.is_free,
-            lambda: self._failure_id.current or self._failure_id.offer(),
+            lambda: self._failure_id.wanted(self.xids.failing),
             edited,
         )
         self._published.remember(labels)
@@ -163,6 +210,9 @@ class State:
         return plan_update(
             self.node, conditions, labels, inventory, now + skew, self.settings.heartbeat, edited
         )
+
+    def _with_log(self, health: Health | None) -> Health | None:
+        return combined(health, self.xids.findings(self.judge.known), self.log_problem)
 
     def _adopt(self, uid: str) -> None:
         """The clocks belong to one Node. A file without a UID is taken for this Node's."""
@@ -192,7 +242,8 @@ def _recorded_failure(node: Json) -> Health | None:
     condition = find_condition(node, agent.HEALTHY_CONDITION)
     if condition.get("status") != "False":
         return None
-    return Health(Verdict.FAILED, condition.get("reason") or "Failed", condition.get("message") or "failed")
+    reason, message = condition.get("reason") or "Failed", condition.get("message") or "failed"
+    return nvml_part(Health(Verdict.FAILED, reason, message))
 
 
 def _withdrawn(node: Json) -> str:

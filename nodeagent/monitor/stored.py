@@ -1,4 +1,4 @@
-"""What outlives the agent: the inventory on the Node, and the clocks in a file on the host."""
+"""What outlives the agent: the inventory on the Node, and the clocks and Xids in files on the host."""
 
 import logging
 import os
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from nodeagent.gpus.readings import MIB, MISSING, Gpu, Query
 from nodeagent.monitor.clock import SteadyClock
+from nodeagent.xids.faults import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -169,3 +170,8 @@ class ClockFile(StateFile[Clocks]):
 
     def save(self, clocks: Clocks) -> None:  # The parameter's name is public.
         super().save(clocks)
+
+
+def xid_file(folder: Path) -> StateFile[Ledger]:
+    """Apart from the clocks, so that an agent which knows no Xids leaves it whole."""
+    return StateFile(folder / "xids.json", "the Xids", Ledger(VERSION))

@@ -17,6 +17,8 @@ class Result(Enum):
     FAILED = auto()
     NOT_READY = auto()
     UNCHECKED = auto()
+    # The node has failed, but none of this pod's GPUs.
+    SPARED = auto()
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ _RESULTS = {"healthy": Result.HEALTHY, "failed": Result.FAILED, "not-ready": Res
 _UNREADABLE = Outcome(Result.UNCHECKED, "the agent's answer is not a verdict that this version can read")
 
 
-def judge(answer: bytes, own_node: str | None) -> Outcome:
+def judge(answer: bytes, own_node: str | None, own_pod: tuple[str, str] | None = None) -> Outcome:
+    """`own_pod` is a namespace and a name."""
     try:
         verdict = json.loads(answer)
         version, node, message = verdict["version"], verdict["node"], str(verdict["message"])
@@ -45,4 +48,13 @@ def judge(answer: bytes, own_node: str | None) -> Outcome:
         return Outcome(Result.UNCHECKED, f"the agent of {node} answered, and this pod is on {own_node}")
     if not age <= life:
         return Outcome(Result.UNCHECKED, f"the agent's last verdict is {age:.0f} s old ({message})")
+    pod = verdict.get("pod")
+    if (
+        result is Result.FAILED
+        and isinstance(pod, dict)
+        and (pod.get("namespace"), pod.get("name")) == own_pod
+    ):
+        if pod.get("mayStart") is True:
+            return Outcome(Result.SPARED, f"{pod.get('message')}, and the failure is elsewhere: {message}")
+        return Outcome(result, f"{message}. This pod is stopped because {pod.get('message')}")
     return Outcome(result, message)

@@ -85,7 +85,7 @@ def test_a_gpu_lost_and_back(agent):
     assert labels(agent) == {**described, "gpuwarden.dev/healthy": "false", FAILURE: ANY}
     assert inventory(agent) == healthy_inventory
     verdict = agent.verdict()
-    assert 0 <= verdict.pop("ageSeconds") < 60
+    assert verdict.pop("ageSeconds") == 0
     expected = {"version": 1, "node": agent.node_name, "verdict": "failed", "message": message}
     assert verdict == {**expected, "intervalSeconds": 0.1}
     assert samples(agent, "gpuwarden_gpu_healthy") == [1, 0]
@@ -346,13 +346,24 @@ def test_gfd_arriving_and_leaving(agent):
     wait_until(lambda: nvidia_labels(agent) == {"nvidia.com/gpu.machine": "set-by-hand"}, "the option to end")
 
 
-def test_an_admins_edit_of_a_published_label_stays_even_if_no_agent_saw_it(agent):
+@pytest.mark.parametrize("managed_fields", [True, False])
+def test_an_admins_edit_of_a_published_label_stays_even_if_no_agent_saw_it(agent, managed_fields):
+    if managed_fields:  # The API server tracks the writers of a bare Node only from the first apply.
+        node = {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": agent.node_name, "labels": {"a": "b"}},
+        }
+        agent.plane.run("kubectl", "apply", "--server-side", "-f-", stdin=json.dumps(node))
+    assert ("managedFields" in agent.node()["metadata"]) == managed_fields
     edits = {"nvidia.com/gpu.product": "by-hand", "nvidia.com/gpu.memory": "1"}
     agent.start(*FAST, "--publish-gfd-labels")
     agent.wait_for("True")
     set_labels(agent, {"nvidia.com/gpu.product": "by-hand"})
     wait_until(lambda: "nvidia.com/gpu.product" not in annotations(agent)[OWNED], "it to let go")
     agent.stop()
+    if managed_fields:
+        (agent.folder / "state/agent.json").unlink()
     set_labels(agent, edits)
     agent.start(*FAST)
     wait_until(lambda: nvidia_labels(agent) == edits, "the rest to be withdrawn")
@@ -388,6 +399,7 @@ def test_a_mistake_at_the_start_is_one_line(agent):
 
     def last_line(*flags, **env):
         command = [own_command("gpuwarden-agent"), "run", "--host=127.0.0.1", f"--port={agent.port}"]
+        command += [*agent.nvml.flags, f"--pod-resources-socket={agent.kubelet_socket}"]
         done = subprocess.run(
             [*command, f"--state-dir={agent.folder}", *flags], env=env, capture_output=True, text=True
         )

@@ -32,6 +32,7 @@ def test_a_watch_that_ends_takes_its_process_down(plane, tmp_path, command, watc
         f"--state-dir={tmp_path}",
         *StandIn(tmp_path).flags,
     ]
+    places.append(f"--pod-resources-socket={tmp_path / 'none'}")
     program = [sys.executable, "-c", WITH_WATCH.format(watch=watch), command]
     done = subprocess.run(
         program + places * (command == "run"), env=env, capture_output=True, text=True, timeout=120

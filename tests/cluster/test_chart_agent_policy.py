@@ -11,6 +11,7 @@ from dev.nvml import Mig, h100s
 from gpulabels.agent import GFD_KEY_PATTERN
 from kubeio.client import Client, PatchType
 from kubeio.errors import ApiError
+from nodeagent.gpus.severity import REASONS
 from tests.support.charts import agent_kubeconfig, helm_install, installed, one, pod_spec
 
 NO_WEBHOOK = {"webhook": {"enabled": False}}
@@ -68,6 +69,7 @@ OWNER = {"apiVersion": "v1", "kind": "Namespace", "name": "gone", "uid": "1"}
         (labels({"nvidia.com/gpu.count": "1"}), "the label nvidia.com/gpu.count"),
         (labels({"nvidia.com/gpu.count": None}), "the label nvidia.com/gpu.count"),
         ({"metadata": {"annotations": {"a": "2"}}}, "the annotation a"),
+        ({"metadata": {"annotations": {"gpuwarden.dev/release": "1f"}}}, "gpuwarden.dev/release"),
         ({"metadata": {"annotations": None}}, "the annotation a"),
         ({"metadata": {"finalizers": ["example.com/stay"]}}, "owners or finalizers"),
         ({"metadata": {"ownerReferences": [OWNER]}}, "owners or finalizers"),
@@ -95,6 +97,39 @@ def test_listing_a_label_as_its_own_gives_it_no_right_to_it(plane, node, values)
     adopted = {"gpuwarden.dev/owned-labels": count, "b.nfd.node.kubernetes.io/feature-labels": f"a,{count}"}
     plane.admin.patch(f"{NODES}/{node}", {"metadata": {"annotations": adopted}})
     assert f"the label {count}" in refusal(agent, node, labels({count: None}))
+
+
+def test_it_may_remove_a_release(plane, node):
+    plane.admin.patch(f"{NODES}/{node}", {"metadata": {"annotations": {"gpuwarden.dev/release": "1f"}}})
+    removal = {"metadata": {"annotations": {"gpuwarden.dev/release": None}}}
+    assert refusal(agent_kubeconfig(plane, node), node, removal) is None
+
+
+def test_a_trial_and_every_severity_reach_the_agent_and_a_typo_stops_the_render():
+    severities = dict.fromkeys([*REASONS, "xid-109", "sxid-12028"], "warning")
+    flags = pod_spec(render({"trial": True, "agent": {"severities": severities}}), "agent")["containers"][0][
+        "args"
+    ]
+    assert {"--trial", *(f"--severity={name}=warning" for name in severities)} <= set(flags)
+    with pytest.raises(RuntimeError, match="GpuLost"):
+        render({"agent": {"severities": {"GpuLost": "warning"}}})
+
+
+@pytest.mark.parametrize(
+    ("values", "paths"),
+    [
+        (
+            {"agent": {"severities": None, "hostPaths": {"podResources": None}}},
+            ["/var/lib/kubelet/pod-resources"],
+        ),
+        ({"agent": {"hostPaths": {"podResources": "/k0s/pod-resources"}}}, ["/k0s/pod-resources"]),
+        ({"agent": {"hostPaths": {"podResources": ""}}}, []),
+        ({"rules": {"inject-preflight": "off"}}, []),
+    ],
+)
+def test_the_kubelets_socket_is_mounted_only_for_preflight(values, paths):
+    volumes = pod_spec(render(values), "agent")["volumes"]
+    assert [each["hostPath"]["path"] for each in volumes if each["name"] == "pod-resources"] == paths
 
 
 def test_the_policy_knows_the_keys_that_the_agent_publishes():

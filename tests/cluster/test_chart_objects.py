@@ -126,6 +126,7 @@ def test_the_agent_pins_no_driver_and_writes_only_its_own_folder(default):
         "/run/nvidia": (True, "HostToContainer"),
         "/": (True, "HostToContainer"),
         "/var/lib/gpuwarden": (None, None),
+        "/var/lib/kubelet/pod-resources": (True, None),
     }
     assert "/" not in mounts(render({"agent": {"hostPaths": {"root": ""}}}))
 

@@ -27,6 +27,9 @@ from nodeagent.gpus.health import Judge
 from nodeagent.gpus.probe import Prober
 from nodeagent.gpus.sysfs import bus_gpus
 
+DRIVER_570 = {"fabric_v3": Error(25)}
+DRIVER_535 = {**DRIVER_570, "fabric_v2": Error(13)}
+
 
 @pytest.fixture
 def nvml(tmp_path):
@@ -34,7 +37,7 @@ def nvml(tmp_path):
 
 
 def discover(*flags, **env):
-    command = [own_command("gpuwarden-agent"), "discover", *flags]
+    command = [own_command("gpuwarden-agent"), "discover", f"--kmsg={os.devnull}", *flags]
     return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **env})
 
 
@@ -84,6 +87,8 @@ def test_json_has_every_field(nvml):
                     "health": "healthy",
                     "clusterUuid": "7b1f5c0e-3d52-4a86-9e41-c2a90d6f8b37",
                     "cliqueId": 1,
+                    "routeUnhealthy": False,
+                    "bandwidthDegraded": False,
                 },
                 "recoveryAction": 0,
                 "remappedRows": {"correctable": 3, "uncorrectable": 1, "pending": False, "failed": False},
@@ -92,6 +97,9 @@ def test_json_has_every_field(nvml):
                 "eccUncorrected": 2,
                 "temperatureCelsius": 35,
                 "errors": {},
+                "minorNumber": 0,
+                "retiredPages": None,
+                "slowdown": [],
                 "health": {"verdict": "healthy", "reason": "Healthy", "message": ""},
             }
         ],
@@ -132,6 +140,21 @@ def test_the_table_counts_instances_and_a_name_cannot_drive_the_terminal(nvml):
         ({"fabric": Fabric(status=10)}, "failed", "FabricFailed", "TIMEOUT"),
         ({"fabric": Fabric(status=10), "fabric_v3": Error(25)}, "failed", "FabricFailed", "TIMEOUT"),
         ({"fabric": Fabric(summary=2)}, "failed", "FabricUnhealthy", "unhealthy"),
+        ({"fabric": Fabric(status=10), **DRIVER_535}, "failed", "FabricFailed", "TIMEOUT"),
+        ({"fabric": Fabric(mask=0b10011010), **DRIVER_570}, "failed", "FabricUnhealthy", "route"),
+        ({"fabric": Fabric(mask=0b10101001), **DRIVER_570}, "healthy", "NVLinkDegraded", "bandwidth"),
+        ({"fabric": Fabric(status=3)}, "healthy", "NVLinkDegraded", "other GPUs"),
+        ({"recovery": 5}, "healthy", "IMEXRecoveryRequired", "IMEX"),
+        ({"remaps": NOT_SUPPORTED, "retired": (1, 0, 1)}, "healthy", "PagesRetired", "next reset"),
+        ({"remaps": NOT_SUPPORTED, "retired": (0, 50, 10)}, "healthy", "PagesRetired", "60 memory pages"),
+        ({"clocks": 0x08}, "healthy", "HardwareSlowdown", "power"),
+        ({"clocks": 0x48}, "healthy", "ThermalSlowdown", "cooling"),
+        (
+            dict.fromkeys(["ecc", "temperature", "remaps", "fabric"], Error(10)),
+            "not-ready",
+            "GPUWedged",
+            "reset",
+        ),
         ({"fabric": Fabric(state=1)}, "not-ready", "FabricNotReady", "not started"),
         ({"fabric": Fabric(state=2)}, "not-ready", "FabricNotReady", "in progress"),
         ({"handle": Error(999)}, "not-ready", "GPUMissing", "UNKNOWN"),
@@ -164,6 +187,10 @@ def test_each_signal_names_its_gpu(nvml, answers, verdict, reason, text):
     [
         {"ecc": (900, 12), "remaps": (40, 3, 0, 0)},
         {"recovery": Error(2)},
+        {"fabric": Fabric(status=3)},
+        {"remaps": NOT_SUPPORTED, "retired": (0, 3, 1), "clocks": 0x05},
+        DRIVER_570,
+        DRIVER_535,
         {"fabric": Fabric(state=0, status=3)},
     ],
 )
@@ -203,6 +230,8 @@ def test_an_unsupported_query_is_unknown_and_no_fault(nvml, answer):
         "recovery",
         "fabric",
         "mig",
+        "minor",
+        "clocks",
     )
     nvml.write(h100s(1, **dict.fromkeys(queries, answer)))
     (gpu,) = report(nvml)["gpus"]
@@ -316,6 +345,56 @@ def test_it_passes_a_broken_library_and_follows_absolute_links_inside_a_root(nvm
     (nvml.root / "alternative").symlink_to("/opt/libnvidia-ml.so.1")
     (nvml.root / "usr/lib/libnvidia-ml.so.1").symlink_to("/alternative")
     assert "1 GPU is healthy" in discover("--driver-root", broken, *nvml.flags).stdout
+
+
+@pytest.mark.parametrize(
+    "folder",
+    [
+        "usr/lib/nvidia/tesla",
+        "usr/local/glibc/lib",
+        "usr/local/glibc/usr/lib",
+        "usr/lib/wsl/lib",
+        "opt/[x]/lib64",
+    ],
+)
+def test_it_finds_the_library_on_other_systems_and_where_the_operator_found_it(nvml, tmp_path, folder):
+    nvml.write(h100s(1))
+    (nvml.root / folder).parent.mkdir(parents=True, exist_ok=True)
+    nvml.library.parent.rename(nvml.root / folder)
+    (tmp_path / "driver-ready").write_bytes(b"IS_HOST_DRIVER=false\r\nNVIDIA_DRIVER_ROOT=/opt/[x]\r\n")
+    assert report(nvml, f"--validations-dir={tmp_path}")["health"]["reason"] == "Healthy"
+
+
+def test_used_memory_leaves_out_what_the_driver_reserves(nvml):
+    gpus = h100s(2, memory=(2**36, 1024), reserved=2**29)
+    gpus[1].reserved = Error(13)
+    nvml.write(gpus)
+    assert [(gpu["memoryBytes"], gpu["memoryUsedBytes"]) for gpu in report(nvml)["gpus"]] == [
+        (2**36, 1024)
+    ] * 2
+
+
+def test_it_reads_the_kernel_log_under_the_same_overrides_as_the_agent(nvml):
+    nvml.write(gpus := h100s(2))
+    nvml.xid(gpus[0], 13)
+    nvml.xid(gpus[1], 79)
+
+    def verdicts(*flags):
+        found = report(nvml, *flags)
+        return [each["health"]["verdict"] for each in (found, *found["gpus"])]
+
+    assert verdicts() == ["failed", "healthy", "failed"]
+    assert verdicts("--trial") == verdicts("--severity=XidError=warning") == ["healthy"] * 3
+    assert "Is a directory" in report(nvml, f"--kmsg={nvml.root}")["health"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [("xid-79", "must end in"), ("xid-79=fatal", "must end in"), ("Lost=failed", "GPULost")],
+)
+def test_a_bad_severity_is_refused(value, cause):
+    done = discover("--severity", value)
+    assert done.returncode == 2 and cause in done.stderr
 
 
 @pytest.mark.parametrize("value", ["0", "-1", "nan", "inf", "30s"])

@@ -35,7 +35,7 @@ def test_a_missing_gpu_fails_at_the_second_probe_and_is_named_though_the_rest_we
     judge = Judge()
     assert verdicts(judge, cards("abc"), cards("ac"), cards("ac")) == ["healthy", "not-ready", "failed"]
     assert judge.health.message == "GPU 1 (GPU-b, slot-b): missing from NVML, which listed it before"
-    assert verdicts(judge, cards("ac"), cards("abc")) == ["failed", "healthy"]
+    assert verdicts(judge, cards("ac"), *[cards("abc")] * 3) == [*["failed"] * 3, "healthy"]
 
 
 def test_blips_do_not_add_up():
@@ -92,12 +92,14 @@ def test_a_failure_clears_only_on_evidence(restarted):
     assert judge.suspend("Maintenance", "paused") == failure
     for unproven in (NO_DRIVER, probe(card("a", errors={Query.REMAPS: "UNKNOWN"})), cards("")):
         assert judge.assess(unproven, ()) == failure
-    assert judge.assess(probe(card("a", errors={Query.TEMPERATURE: "UNKNOWN"})), ()).verdict == "healthy"
+    assert set(verdicts(judge, *[probe(card("a", mig_enabled=True))] * 5)) == {"failed"}
+    answered = card("a", remapped_rows=Remaps(0, 1, False, False), errors={Query.TEMPERATURE: "UNKNOWN"})
+    assert verdicts(judge, *[probe(answered)] * 3) == ["failed", "failed", "healthy"]
 
 
 def test_a_query_that_never_answers_does_not_keep_another_failure_after_a_reboot():
     judge = Judge(cards("a").gpus, Health(Verdict.FAILED, "GPULost", "GPU 0: lost"))
-    assert verdicts(judge, probe(card("a", errors={Query.SRAM: "UNKNOWN"}))) == ["healthy"]
+    assert verdicts(judge, *[probe(card("a", errors={Query.SRAM: "UNKNOWN"}))] * 3)[-1] == "healthy"
 
 
 @pytest.mark.parametrize(
@@ -106,7 +108,7 @@ def test_a_query_that_never_answers_does_not_keep_another_failure_after_a_reboot
 def test_waiting_for_the_fabric_keeps_only_a_failure_of_the_fabric(reason, after):
     judge = Judge(cards("a").gpus, Health(Verdict.FAILED, reason, "GPU 0"))
     waiting = probe(card("a", fabric=Fabric("in-progress", None, None, "", 0)))
-    assert judge.assess(waiting, ()).reason == after
+    assert [judge.assess(waiting, ()).reason for _ in range(3)][-1] == after
 
 
 def test_rising_ecc_errors_warn_for_ten_probes():

@@ -66,7 +66,9 @@ spec:
           k != '' && !(k in variables.listed) && !k.matches('{{ $ownKeys }}') &&
           (k in variables.liveLabels || !(k in variables.sentLabels)))
     - name: foreignAnnotations
-      expression: variables.changedAnnotations.filter(k, !(k in ['gpuwarden.dev/gpus', 'gpuwarden.dev/owned-labels']))
+      expression: |-
+        variables.changedAnnotations.filter(k, !(k in ['gpuwarden.dev/gpus', 'gpuwarden.dev/owned-labels']) &&
+          (k != 'gpuwarden.dev/release' || k in variables.sentAnnotations))
   validations:
     - expression: variables.ownNode == object.metadata.name
       reason: Forbidden

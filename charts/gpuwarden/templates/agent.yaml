@@ -17,6 +17,10 @@
 {{- $name := include "gpuwarden.agentName" . }}
 {{- $agent := .Values.agent }}
 {{- $selector := include "gpuwarden.selectorLabels" (list . "agent") }}
+{{- $podResources := "" }}
+{{- if include "gpuwarden.injects" (list . "inject-preflight") }}
+{{- $podResources = dig "podResources" "/var/lib/kubelet/pod-resources" $agent.hostPaths }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -71,6 +75,12 @@ spec:
             - --publish-gfd-labels
             - --mig-strategy={{ $agent.gfdLabels.migStrategy }}
             {{- end }}
+            {{- if .Values.trial }}
+            - --trial
+            {{- end }}
+            {{- range $name, $severity := $agent.severities }}
+            - --severity={{ $name }}={{ $severity }}
+            {{- end }}
             {{- range $agent.extraArgs }}
             - {{ . | quote }}
             {{- end }}
@@ -109,6 +119,10 @@ spec:
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
             - {name: state, mountPath: /var/lib/gpuwarden}
+            {{- /* The folder, since a restarted kubelet makes a new socket. */}}
+            {{- if $podResources }}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- end }}
       volumes:
         - name: nvidia
           hostPath: {path: {{ $agent.hostPaths.nvidia | quote }}, type: DirectoryOrCreate}
@@ -118,6 +132,10 @@ spec:
         {{- end }}
         - name: state
           hostPath: {path: {{ $agent.hostPaths.state | quote }}, type: DirectoryOrCreate}
+        {{- with $podResources }}
+        - name: pod-resources
+          hostPath: {path: {{ . | quote }}, type: DirectoryOrCreate}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -1,0 +1,66 @@
+"""What an administrator's `--severity` and `--trial` make of a finding. No I/O."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from nodeagent.gpus.signals import Finding, Verdict
+
+
+class Severity(StrEnum):
+    FAILED = "failed"
+    WARNING = "warning"
+    APPLICATION = "application"
+
+
+XID, SXID, START_FAILED = LOG_REASONS = ("XidError", "SXidError", "GPUStartFailed")
+REASONS = (
+    "DisplayCardUnlisted", "DriverNotReady", "ECCRising", "FabricFailed", "FabricLimited", "FabricNotReady",
+    "FabricStalled", "FabricUnhealthy", "GPULost", "GPUMissing", "GPUWedged", "GPUWithdrawn",
+    "HardwareSlowdown", "IMEXRecoveryRequired", "NVLinkDegraded", "NVMLCrashed", "NVMLHung", "NoGPUs",
+    "NoPermission", "NotAnswering", "NotProbed", "PagesRetired", "QueryFailed", "RecoveryActionRequired",
+    "ResetRequired", "RowRemapFailed", "RowRemapPending", "SRAMThresholdExceeded", "ThermalSlowdown",
+    *LOG_REASONS,
+)  # fmt: skip
+IN_TRIAL = " (a failure outside a trial)"
+_UNTRIED_REASONS = ("GPUWedged", "NotAnswering")
+_NUMBERED = re.compile(r"s?xid-(0|[1-9][0-9]{0,5})")
+
+
+def parse_override(text: str) -> tuple[str, Severity]:
+    name, _, value = text.partition("=")
+    if value not in list(Severity):
+        raise ValueError(f"{text!r} must end in =failed, =warning or =application")
+    if name not in REASONS and not _NUMBERED.fullmatch(name):
+        raise ValueError(f"{name!r} is not xid-N, sxid-N or one of the reasons {', '.join(REASONS)}")
+    return name, Severity(value)
+
+
+@dataclass(frozen=True)
+class Severities:
+    """A trial has the last word: in one, neither an untried signal nor an override fails a node."""
+
+    overrides: Mapping[str, Severity] = field(default_factory=dict)
+    trial: bool = False
+
+    def apply(self, finding: Finding) -> Finding | None:
+        chosen = self.overrides.get(finding.reason)
+        mildest = Verdict.NOT_READY if finding.is_blind else Verdict.HEALTHY
+        if chosen is Severity.APPLICATION and not finding.is_blind:
+            return None
+        if chosen in (Severity.WARNING, Severity.APPLICATION):
+            return replace(finding, verdict=mildest)
+        if self.trial and finding.is_untried:
+            return replace(finding, verdict=mildest, text=finding.text + IN_TRIAL)
+        if chosen is Severity.FAILED and not finding.can_fail:
+            if self.trial:
+                return replace(finding, text=finding.text + IN_TRIAL)
+            return replace(finding, verdict=Verdict.FAILED)
+        return finding
+
+    def may_fail(self, reason: str) -> bool:
+        """For a failure that an agent with other settings may have recorded."""
+        if self.trial and reason in _UNTRIED_REASONS:
+            return False
+        return self.overrides.get(reason, Severity.FAILED) is Severity.FAILED

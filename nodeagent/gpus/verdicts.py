@@ -1,0 +1,49 @@
+"""Many findings as one verdict, with a reason and a message."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kubeio.logs import printable
+from nodeagent.gpus.readings import Gpu
+from nodeagent.gpus.signals import FABRIC_NOT_READY, FABRIC_STALLED, Finding, Verdict
+
+# A finding and its GPU. None stands for the whole node.
+Located = tuple[Gpu | None, Finding]
+
+WARNING_PREFIX = "warning: "
+_MOST_FINDINGS_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Health:
+    verdict: Verdict
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class JudgedGpu:
+    gpu: Gpu
+    findings: Sequence[Finding]
+
+    @property
+    def health(self) -> Health:
+        return summary([(None, finding) for finding in self.findings], "")
+
+
+def summary(findings: Sequence[Located], all_well: str) -> Health:
+    if not findings:
+        return Health(Verdict.HEALTHY, "Healthy", all_well)
+    verdict = max((finding.verdict for _, finding in findings), key=list(Verdict).index)
+    worst = [(gpu, finding) for gpu, finding in findings if finding.verdict is verdict]
+    texts = [f"{gpu.title}: {finding.text}" if gpu else finding.text for gpu, finding in worst]
+    if len(texts) > _MOST_FINDINGS_NAMED:
+        texts[_MOST_FINDINGS_NAMED:] = [f"and {len(texts) - _MOST_FINDINGS_NAMED} more"]
+    prefix = WARNING_PREFIX if verdict is Verdict.HEALTHY else ""
+    return Health(verdict, worst[0][1].reason, printable(prefix + "; ".join(texts)))
+
+
+def is_doubt(finding: Finding) -> bool:
+    """Whether it shows a fault, or could hide one. A fabric may rightly wait for a claim."""
+    waits = finding.verdict is Verdict.NOT_READY and finding.reason in (FABRIC_NOT_READY, FABRIC_STALLED)
+    return finding.verdict is not Verdict.HEALTHY and not waits

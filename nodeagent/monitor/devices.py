@@ -1,0 +1,51 @@
+"""Whether the devices that the kubelet gave a pod are all on sound GPUs. No I/O."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodeagent.gpus.readings import Gpu
+
+
+@dataclass(frozen=True)
+class Device:
+    # A device plugin's resource, such as nvidia.com/gpu, or a DRA driver's name.
+    source: str
+    id: str
+
+
+# Found within an id, since plugins add a share's number to it, and old ones a MIG device's place.
+_UUID = re.compile(r"(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_GKE_NAME = re.compile(r"nvidia(\d{1,4})(/.*)?")
+_DRA_DRIVER = "gpu.nvidia.com"
+_DRA_NAME = re.compile(r"gpu-(\d{1,4})(-.*)?")
+_GPU_SOURCE = re.compile(r"gpu|^nvidia[.]com/mig-")
+
+
+def clearance(devices: Sequence[Device], gpus: Sequence[Gpu], sound: Sequence[Gpu]) -> tuple[bool, str]:
+    """Whether the pod may start on its failed node, and why. Whatever cannot be told stops it."""
+    held: dict[str, Gpu] = {}
+    for device in devices:
+        if not _UUID.search(device.id) and not _GPU_SOURCE.search(device.source):
+            continue  # A network card, say.
+        if not (candidates := _candidates(device, gpus)):
+            return False, f"its device {device.id!r} of {device.source} is on no GPU that answers"
+        held |= {gpu.title: gpu for gpu in candidates}
+    if not held:
+        return False, "the kubelet lists no GPU for it"
+    sound_titles = {gpu.title for gpu in sound}
+    if unsound := [title for title in held if title not in sound_titles]:
+        return False, f"it holds {', '.join(unsound)}"
+    return True, f"it holds only {', '.join(f'GPU {gpu.index}' for gpu in held.values())}"
+
+
+def _candidates(device: Device, gpus: Sequence[Gpu]) -> list[Gpu]:
+    if match := _UUID.search(device.id):
+        return [gpu for gpu in gpus if match[0] in (gpu.uuid, *(each.uuid for each in gpu.mig_instances))]
+    if match := _GKE_NAME.fullmatch(device.id):
+        return [gpu for gpu in gpus if gpu.minor_number == int(match[1])]
+    if device.source == _DRA_DRIVER and (match := _DRA_NAME.fullmatch(device.id)):
+        # The number is the device file's in the driver's later releases, and NVML's index in its first.
+        by_minor = [gpu for gpu in gpus if gpu.minor_number == int(match[1])]
+        return by_minor and by_minor + [gpu for gpu in gpus if gpu.index == int(match[1])]
+    return []

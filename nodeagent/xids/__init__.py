@@ -1,0 +1,1 @@
+"""Xid errors: the faults that NVIDIA's driver reports in the kernel log."""

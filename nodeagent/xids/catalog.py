@@ -1,0 +1,95 @@
+"""What each Xid means, how grave it is, and what mends it."""
+
+from collections.abc import Mapping
+
+from nodeagent.gpus.severity import START_FAILED, SXID, XID, Severity
+from nodeagent.gpus.signals import IMEX_RECOVERY, recovery_text
+from nodeagent.xids.records import NVLINK_5, Error, Kind
+
+REASON_OF = {Kind.XID: XID, Kind.SXID: SXID, Kind.START_FAILED: START_FAILED}
+
+_RESET = "reset the GPU"
+_REBOOT = "reboot the node"
+_WATCH = "have the GPU checked if it recurs"
+
+_FAILURES = {
+    46: ("the GPU stopped processing", _RESET),
+    48: ("double-bit ECC error", _RESET),
+    54: ("auxiliary power is not connected", "check the GPU's power cables"),
+    62: ("a micro-controller halted", _RESET),
+    64: ("a row remap or page retirement failed", "reset the GPU, and replace it if that does not help"),
+    74: ("NVLink error", _RESET),
+    79: ("the GPU has fallen off the bus", _REBOOT),
+    95: ("uncontained ECC error", _RESET),
+    110: ("security fault", _RESET),
+    119: ("the GSP firmware timed out", _RESET),
+    120: ("GSP firmware error", _RESET),
+    136: ("link training failed", _RESET),
+    140: ("unrecovered ECC error", _RESET),
+    142: ("video encoder error", "contact the vendor"),
+    143: ("the GPU failed to start", _RESET),
+    151: ("key rotation error", "restart the machine"),
+    155: ("NVLink error", _RESET),
+    156: ("resource retirement", _RESET),
+    158: ("fatal timeout", _RESET),
+    159: ("CHI non-data error", _RESET),
+}
+_WARNINGS = {
+    38: ("driver firmware error", _WATCH),
+    44: ("fault during a context switch", _WATCH),
+    63: ("a row remap or page retirement was recorded", "reset the GPU when it is next idle"),
+    78: ("a vGPU did not start", "update the guest's or the host's driver"),
+    92: ("high rate of single-bit ECC errors", _WATCH),
+    93: ("the InfoROM's wear limit was passed", _WATCH),
+    94: ("contained ECC error", "restart the job that met it"),
+    109: ("context switch timeout", "reset the GPU if it recurs"),
+    121: ("corrected C2C link error", _WATCH),
+    137: ("NVLink privilege error", _WATCH),
+}
+_APPLICATION = {
+    *(8, 11, 13, 25, 31, 32, 39, 40, 41, 43, 45, 68, 69, 70, 71, 72, 75, 76, 77, 80, 88, 89, 139),
+    *range(82, 87), *range(96, 106), *range(126, 136),
+}  # fmt: skip
+_FIRMWARE = "NVSwitch firmware error"
+# These carry no word of severity.
+_FATAL_SXIDS = {10006: "an NVSwitch overheated and shut down", 26006: _FIRMWARE, 26008: _FIRMWARE}
+
+
+def severity_of(error: Error, overrides: Mapping[str, Severity]) -> Severity:
+    if chosen := overrides.get(f"{error.kind}-{error.number}"):
+        return chosen
+    if error.kind is Kind.XID and error.number in _APPLICATION:
+        return Severity.APPLICATION
+    fails = (
+        error.is_fatal
+        or error.action not in (None, IMEX_RECOVERY)
+        or error.number in (_FATAL_SXIDS if error.kind is Kind.SXID else _FAILURES)
+    )
+    return overrides.get(REASON_OF[error.kind], Severity.FAILED if fails else Severity.WARNING)
+
+
+def describe(error: Error) -> str:
+    """Never the log's own words, which a user may have chosen."""
+    if error.kind is Kind.START_FAILED:
+        return f"the driver could not start it (RmInitAdapter failed): {_REBOOT} if NVML does not list it"
+    meaning, remedy = _sxid(error) if error.kind is Kind.SXID else _xid(error)
+    if error.kind is Kind.SXID:
+        return f"the NVSwitch at {error.address}: SXid {error.number} ({meaning}): {remedy}"
+    return f"Xid {error.number} ({meaning}): {remedy}"
+
+
+def _xid(error: Error) -> tuple[str, str]:
+    if error.action:
+        return f"recovery action {error.action}", f"the driver asks for {recovery_text(error.action)}"
+    if error.number in NVLINK_5:
+        return ("fatal NVLink error", _RESET) if error.is_fatal else ("non-fatal NVLink error", _WATCH)
+    if error.number in _APPLICATION:
+        return "a fault of one job", "restart that job"
+    unlisted = ("an error that gpuwarden does not classify", "look it up in NVIDIA's Xid catalogue")
+    return _FAILURES.get(error.number) or _WARNINGS.get(error.number, unlisted)
+
+
+def _sxid(error: Error) -> tuple[str, str]:
+    if error.is_fatal or error.number in _FATAL_SXIDS:
+        return _FATAL_SXIDS.get(error.number, "fatal NVSwitch error"), _REBOOT
+    return "non-fatal NVSwitch error", "have the node checked if it recurs"
