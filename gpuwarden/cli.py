@@ -10,6 +10,7 @@ SUBCOMMANDS = {
     "cleanup": "gpuwarden.commands.cleanup:cleanup",
     "doctor": "gpuwarden.commands.doctor:doctor",
     "explain": "gpuwarden.commands.explain:explain",
+    "release": "gpuwarden.commands.release:release",
     "serve": "gpuwarden.commands.serve:serve",
     "unpause": "gpuwarden.commands.unpause:unpause",
 }
