@@ -19,6 +19,9 @@ KUBECONFIG = os.environ.get("KUBECONFIG")
 REGISTRY = os.environ.get("E2E_REGISTRY") or "localhost"
 BUILD = os.environ.get("E2E_BUILD") or "docker build"
 LOAD = os.environ.get("E2E_LOAD") or "kind load docker-image"
+RESTART_KUBELET = (
+    os.environ.get("E2E_RESTART_KUBELET") or """sh -c 'docker exec "$0" systemctl restart kubelet'"""
+)
 
 ACCOUNTS = (
     "gpu-operator",
@@ -35,7 +38,7 @@ def run(setting, *arguments):
     try:
         subprocess.run(command, check=True, env={**os.environ, "KUBECONFIG": KUBECONFIG})
     except FileNotFoundError:
-        pytest.exit(f"{command[0]} is not installed; set E2E_BUILD and E2E_LOAD to what you use", 2)
+        pytest.exit(f"{command[0]} is not installed; see the E2E_ variables in docs/install.md", 2)
 
 
 @pytest.fixture(scope="session")
@@ -103,6 +106,11 @@ def gpu_node(cluster, release, node, stand_in_image, tmp_path_factory):
         cluster, release.operator_namespace, node, stand_in_image, tmp_path_factory.mktemp("nvml")
     ) as it:
         yield it
+
+
+@pytest.fixture
+def restart_kubelet(node):
+    return lambda: run(RESTART_KUBELET, node)
 
 
 @pytest.fixture

@@ -7,10 +7,20 @@ from contextlib import ExitStack, contextmanager
 
 from dev.chart import ADMISSION, CHART
 from dev.control_plane import NODES
-from dev.nvml import StandIn
+from dev.nvml import GPU_IS_LOST, StandIn, h100s
 from tests.support.live_cluster import PATIENCE, eventually
 
 TIMEOUT = f"--timeout={PATIENCE}s"
+LOST = "GPU-5a7d0000-0000-4000-8000-000000000003"
+# A privileged agent would otherwise read the log of the machine that runs the tests.
+KERNEL_LOG = "/run/nvidia/kmsg"
+DEVICE_PLUGINS = "/var/lib/kubelet/device-plugins"
+
+
+def one_lost():
+    gpus = h100s(8)
+    gpus[3].handle = GPU_IS_LOST
+    return gpus
 
 
 class Release:
@@ -27,7 +37,7 @@ class Release:
             # A busy machine must not let a write through unjudged.
             "nodeWebhooks": {"timeoutSeconds": 20},
             "podWebhooks": {"timeoutSeconds": 20},
-            "agent": {"intervalSeconds": 2},
+            "agent": {"intervalSeconds": 2, "extraArgs": [f"--kmsg={KERNEL_LOG}"]},
         }
 
     def helm(self, command, *arguments, stdin=None):
@@ -82,7 +92,10 @@ class Release:
 
 
 class GpuNode:
-    """A context manager. Like the driver container, it mounts its root at /run/nvidia/driver of the host."""
+    """A context manager. Like the driver container, it mounts its root at /run/nvidia/driver of the host.
+
+    A device plugin beside it offers the kubelet eight GPUs.
+    """
 
     def __init__(self, cluster, namespace, name, image, folder):
         self.name = name
@@ -102,28 +115,40 @@ class GpuNode:
                 {"name": "root", "mountPath": "/driver"},
             ],
         }
+        plugin = {
+            "name": "plugin",
+            "image": self._image,
+            "command": ["offer-gpus", *(gpu.uuid for gpu in h100s(8))],
+            "securityContext": {"privileged": True},
+            "volumeMounts": [{"name": "plugins", "mountPath": DEVICE_PLUGINS}],
+        }
         volumes = [
+            {"name": "plugins", "hostPath": {"path": DEVICE_PLUGINS}},
             {"name": "run", "hostPath": {"path": "/run/nvidia", "type": "DirectoryOrCreate"}},
             {"name": "root", "emptyDir": {}},
         ]
-        pod = {"metadata": {"labels": {"app": "nvidia-driver"}}, "spec": {"containers": [container]}}
+        pod = {"metadata": {"labels": {"app": "nvidia-driver"}}, "spec": {"containers": [container, plugin]}}
         pod["spec"]["volumes"] = volumes
         with ExitStack() as cleanup:
             cleanup.enter_context(self.operand(pod))
             self._pod = self._cluster.ready_pod(self._namespace, "app=nvidia-driver")
-            cleanup.callback(self.shell, "rm -rf /run/nvidia/validations")
+            cleanup.callback(self.shell, f"rm -rf /run/nvidia/validations {KERNEL_LOG}")
             cleanup.callback(self.unload_driver)
-            cleanup.callback(self._advertise, None)
-            self._advertise("8")
+            self.shell(f"touch {KERNEL_LOG}")
+            self.wait_for_offer()
             self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, *_):
         self._cleanup.close()
 
-    def _advertise(self, gpus):
-        status = {"capacity": {"nvidia.com/gpu": gpus}, "allocatable": {"nvidia.com/gpu": gpus}}
-        self._cluster.admin.patch(f"{NODES}/{self.name}/status", {"status": status})
+    def wait_for_offer(self):
+        def offered():
+            return self._cluster.admin.get(f"{NODES}/{self.name}")["status"]["allocatable"].get(
+                "nvidia.com/gpu"
+            )
+
+        eventually(lambda: offered() == "8", "the kubelet to offer the GPUs")
 
     def shell(self, script, stdin=b""):
         return self._cluster.shell(self._pod, script, stdin)

@@ -2,5 +2,5 @@
 ARG GPUWARDEN_IMAGE
 FROM ${GPUWARDEN_IMAGE}
 USER 0
-RUN rm -r /opt/gpuwarden
+RUN rm -r /opt/gpuwarden && python -m pip install --quiet --no-cache-dir --only-binary :all: grpcio
 COPY bin/ /usr/local/bin/
