@@ -7,17 +7,19 @@ import socket
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from dev.agent import LocalAgent, agent_account
-from dev.bench.stopwatch import show, show_times
+from dev.bench.stopwatch import seconds_until, show, show_times
 from dev.control_plane import NODES, ControlPlane
 from dev.nvml import Mig, h100s
 
 _INTERVAL = 30
 _PROBES = 3
+_STORM_SECONDS = 10
 _LAYOUTS = {"8 GPUs": h100s(8), "8 GPUs, 56 MIG instances": h100s(8, mig=1, instances=[Mig()] * 7)}
 _GET = b"GET /verdict HTTP/1.1\r\nHost: agent\r\n"
 _BAD_REQUESTS = (
@@ -55,6 +57,36 @@ def _cpu_seconds(process: psutil.Process) -> float:
     return times.user + times.system + times.children_user + times.children_system
 
 
+def _time_xids(agent: LocalAgent) -> None:
+    gpus, process = h100s(8), psutil.Process(agent.process.pid)
+    times = [
+        seconds_until(
+            lambda index=index: f"GPU {index} (" in agent.verdict()["message"],  # type: ignore[misc]
+            partial(agent.nvml.xid, gpus[index], 119),
+        )
+        for index in range(4)
+    ]
+    show_times("an Xid to /verdict", times, "within 2 s")
+    # No kubelet listens, but the question loads its client.
+    if "the kubelet did not say" not in agent.get("/verdict?namespace=jobs&pod=train"):
+        raise RuntimeError("the agent did not try the kubelet")
+    time.sleep(3)
+
+    before, version = _cpu_seconds(process), agent.node()["metadata"]["resourceVersion"]
+    resident, started = process.memory_info().rss / 2**20, time.monotonic()
+    for tenth in range(1, 10 * _STORM_SECONDS + 1):
+        agent.nvml.log(*(f"NVRM: Xid (PCI:0000:10:00): 119, pid={pid}, Timeout" for pid in range(1000)))
+        time.sleep(max(0, started + tenth / 10 - time.monotonic()))
+    counted = f'xid="xid-119"}} {10_000 * _STORM_SECONDS + 1}'
+    agent.process.wait_until(lambda: counted in agent.get("/metrics"), "the storm to be read")
+    share = (_cpu_seconds(process) - before) / (time.monotonic() - started)
+    if agent.node()["metadata"]["resourceVersion"] != version:
+        raise RuntimeError("a repeated Xid made the agent write")
+    sizes = f"{resident:.0f} MiB; {process.memory_info().rss / 2**20:.0f} MiB"
+    show("failed, with the kubelet's client: resident before; after a storm", sizes, "at most 80 MiB")
+    show("CPU in a storm of 10,000 Xids a second", f"{share:.0%} of a core", "no write")
+
+
 def main() -> None:
     with ControlPlane() as plane, ExitStack() as stack:
         account = agent_account(plane)
@@ -89,6 +121,7 @@ def main() -> None:
             show(f"{name}: resident between probes", f"{resident:.0f} MiB", "at most 80 MiB")
             show(f"{name}: CPU, probes included", f"{share:.2%} of a core over {elapsed:.0f} s", "at most 1%")
         _time_the_port(agent.port)
+        _time_xids(agent)
 
 
 if __name__ == "__main__":

@@ -77,6 +77,7 @@ def _read_log(path: Path, faults: Faults) -> str:
     log, more, deadline = KernelLog(path), True, time.monotonic() + _LOG_SECONDS
     while more and time.monotonic() < deadline:
         records, more = log.read()
+        records += [] if more else log.unfinished()
         faults.see_backlog(records, 0, time.monotonic(), is_all=not more)
     log.close()
     return f"the end of {path} was not reached within {_LOG_SECONDS} s" if more else log.problem

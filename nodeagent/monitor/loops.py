@@ -1,27 +1,21 @@
 """The agent's threads. Probing and writing never wait for each other, and no I/O holds the lock."""
 
-import json
 import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
-from prometheus_client import CONTENT_TYPE_LATEST
-
-from kubeio.client import Client, Json
+from kubeio.client import Client
 from kubeio.tasks import supervise
 from nodeagent.gpus.gfd import gfd_labels
 from nodeagent.gpus.library import DRIVER_READY
 from nodeagent.gpus.probe import Prober
-from nodeagent.gpus.signals import Verdict
 from nodeagent.gpus.sysfs import bus_gpus, machine_name, vgpu_guest
+from nodeagent.monitor.answers import Answers
 from nodeagent.monitor.clock import SteadyClock
-from nodeagent.monitor.devices import clearance
-from nodeagent.monitor.http import Answer, Queries, Routes
-from nodeagent.monitor.metrics import exposition
-from nodeagent.monitor.pod_resources import PodResources
+from nodeagent.monitor.http import Queries, Routes
 from nodeagent.monitor.state import Settings, State
 from nodeagent.monitor.stored import ClockFile, xid_file
 from nodeagent.monitor.writer import Writer
@@ -34,8 +28,6 @@ _VGPU_READY_FILES = ("vgpu-manager-ready", "host-vgpu-manager-ready")
 _DRIVER_READY_FILES = (DRIVER_READY, "host-driver-ready")
 _BACKLOG_SECONDS = 10.0
 _LONGEST_BACKOFF = 10.0
-# Well above a pass in which every request runs into its timeout.
-_WEDGED_SECONDS = 300.0
 
 
 class Agent:
@@ -48,11 +40,10 @@ class Agent:
         self._xid_file = xid_file(clock_file.folder)
         xids = self._xid_file.saved.in_boot(self._clock.boot_id, self._clock.booted_at)
         self._state = State(settings, clock_file.saved.from_file(self._clock), xids)
-        self._pod_resources = PodResources(settings.pod_resources_socket)
         self._backlog_is_read = threading.Event()
         self._lock = threading.Lock()
         self._tick = min(1.0, settings.interval)
-        self._last_pass = time.monotonic()
+        self._answers = Answers(self._state, self._lock, self._clock)
         self._probe_due = 0.0
         self._abort_probe = threading.Event()
         self._wake_prober = threading.Event()
@@ -62,11 +53,11 @@ class Agent:
 
     @property
     def routes(self) -> Routes:
-        return {"/healthz": self._healthz, "/metrics": self._metrics, "/verdict": self._verdict}
+        return self._answers.routes
 
     @property
     def queries(self) -> Queries:
-        return {"/verdict": self._verdict_for_pod}
+        return self._answers.queries
 
     def run(self, serve: Callable[[], None]) -> bool:
         """Until `stop`. Returns False if a thread ended, so that the kubelet starts a whole agent again."""
@@ -164,7 +155,7 @@ class Agent:
         writer, backoff = Writer(self._client), self._tick
         while not self._stopping.is_set():
             self._wake_writer.clear()
-            self._last_pass = time.monotonic()
+            self._answers.note_pass()
             with self._lock:
                 node, update = (
                     self._state.node,
@@ -190,60 +181,3 @@ class Agent:
 
     def _has_any(self, ready_files: tuple[str, ...]) -> bool:
         return any((self._settings.validations_dir / name).exists() for name in ready_files)
-
-    def _loop_has_stopped(self) -> bool:
-        return time.monotonic() - self._last_pass > _WEDGED_SECONDS
-
-    def _healthz(self) -> Answer:
-        """Not about the GPUs or the API server: a restart would mend neither."""
-        if self._loop_has_stopped():
-            return Answer(503, b"the agent's main loop has stopped\n")
-        return Answer(200, b"ok\n")
-
-    def _metrics(self) -> Answer:
-        with self._lock:
-            text = exposition(self._state, self._clock.now(), self._clock.skew())
-        return Answer(200, text, CONTENT_TYPE_LATEST)
-
-    def _verdict(self) -> Answer:
-        return _json_answer(self._node_verdict())
-
-    async def _verdict_for_pod(self, query: Mapping[str, str]) -> Answer:
-        """The verdict stays the node's, so a check that knows nothing of `pod` stops as it always did."""
-        namespace, name = query.get("namespace"), query.get("pod")
-        if not namespace or not name or self._node_verdict()["verdict"] is not Verdict.FAILED:
-            return self._verdict()
-        may_start, why = await self._clearance(namespace, name)
-        pod = {"namespace": namespace, "name": name, "mayStart": may_start, "message": why}
-        return _json_answer({**self._node_verdict(), "pod": pod})
-
-    async def _clearance(self, namespace: str, name: str) -> tuple[bool, str]:
-        with self._lock:
-            if not self._state.sound_gpus:
-                return False, "no GPU of the node is known to be sound"
-        try:
-            devices = await self._pod_resources.devices(namespace, name)
-        except OSError as error:
-            return False, f"the kubelet did not say which GPUs it holds: {error}"
-        with self._lock:
-            return clearance(devices, self._state.judge.census, self._state.sound_gpus)
-
-    def _node_verdict(self) -> Json:
-        now = self._clock.now()
-        with self._lock:
-            health, probed_at = self._state.health_at(now), self._state.probed_at
-        # A failure stands until it is disproved, so it does not age while a probe hangs or is held.
-        if health.verdict is Verdict.FAILED and not self._loop_has_stopped():
-            probed_at = now
-        return {
-            "version": 1,
-            "node": self._settings.node_name,
-            "verdict": health.verdict,
-            "message": health.message,
-            "ageSeconds": None if probed_at is None else round(max(0, now - probed_at), 3),
-            "intervalSeconds": self._settings.interval,
-        }
-
-
-def _json_answer(body: Json) -> Answer:
-    return Answer(200, json.dumps(body).encode() + b"\n", "application/json")

@@ -1,23 +1,21 @@
 """All that the agent knows, and what follows from it. No I/O and no clock: the callers bring both."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 
 from gpulabels import agent, operands
 from gpulabels.keys import Labels
 from kubeio.client import Json
-from nodeagent.gpus.gfd import MigStrategy, is_complete, whole_gpu_values
+from nodeagent.gpus.gfd import is_complete, whole_gpu_values
 from nodeagent.gpus.health import PASSTHROUGH, Health, Judge, JudgedGpu
 from nodeagent.gpus.readings import Gpu, Probe
-from nodeagent.gpus.severity import Severities, Severity
+from nodeagent.gpus.severity import Severities
 from nodeagent.gpus.signals import Verdict
 from nodeagent.gpus.sysfs import BusGpu
 from nodeagent.monitor import stored
 from nodeagent.monitor.conditions import (
     Update,
-    find_condition,
     healthy_condition,
     plan_update,
     stuck_condition,
@@ -25,32 +23,15 @@ from nodeagent.monitor.conditions import (
 from nodeagent.monitor.failure_id import FailureId
 from nodeagent.monitor.labels import Description, GfdWatch, Published, wanted_labels
 from nodeagent.monitor.maintenance import VM_PASSTHROUGH, VM_VGPU, Maintenance, workload
+from nodeagent.monitor.node_facts import recorded_failure, withdrawn
+from nodeagent.monitor.settings import Settings as Settings
 from nodeagent.xids.faults import Faults, Ledger
-from nodeagent.xids.verdict import combined, nvml_part, with_logged
+from nodeagent.xids.verdict import combined, with_logged
 
 _OWN_KEYS = {"product": agent.PRODUCT_LABEL, "count": agent.COUNT_LABEL, "memory": agent.MEMORY_LABEL}
-_GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-")
 # Well within the minute for which a preflight check waits.
 _FIRST_PROBE_SECONDS = 20
 _STARTING = Health(Verdict.NOT_READY, "Starting", "no probe has ended yet")
-
-
-@dataclass(frozen=True)
-class Settings:
-    node_name: str
-    interval: float
-    stuck_after: float
-    heartbeat: float
-    settle: float
-    publish_gfd_labels: bool
-    gfd_wait: float
-    mig_strategy: MigStrategy
-    sysfs: Path
-    validations_dir: Path
-    kmsg: Path | None = None
-    severities: Mapping[str, Severity] = field(default_factory=dict)
-    trial: bool = False
-    pod_resources_socket: str = ""
 
 
 class State:
@@ -136,7 +117,7 @@ class State:
             self._workload = inventory.workload if inventory else mode
             self._first_seen_at = now
             self.judge = Judge(
-                inventory.known() if inventory else (), _recorded_failure(node), self._severities
+                inventory.known() if inventory else (), recorded_failure(node), self._severities
             )
         removed_by_admin = uid == last_uid and last_text is not None and text is None
         if mode == self._workload and not removed_by_admin:
@@ -171,7 +152,7 @@ class State:
     ) -> None:
         paused = bool(self.maintenance.pauses())
         settled = not paused and (driver_is_ready or not operands.is_on(self._part("labels"), "driver"))
-        health = self.judge.assess(probe, bus, "" if paused else _withdrawn(self.node or {}), now, settled)
+        health = self.judge.assess(probe, bus, "" if paused else withdrawn(self.node or {}), now, settled)
         self.xids.see_gpus(probe.gpus, now - took)
         self.probed_at, self.probe_seconds = now, took
         self.probes[health.verdict] += 1
@@ -236,21 +217,3 @@ class State:
         except stored.NewerFormatError:
             self._inventory_is_newer = True
             return None
-
-
-def _recorded_failure(node: Json) -> Health | None:
-    condition = find_condition(node, agent.HEALTHY_CONDITION)
-    if condition.get("status") != "False":
-        return None
-    reason, message = condition.get("reason") or "Failed", condition.get("message") or "failed"
-    return nvml_part(Health(Verdict.FAILED, reason, message))
-
-
-def _withdrawn(node: Json) -> str:
-    capacity, allocatable = (node.get("status", {}).get(part) or {} for part in ("capacity", "allocatable"))
-    # Allocatable never exceeds capacity, and the API server spells equal quantities alike.
-    return ", ".join(
-        f"{allocatable.get(name, 0)} of {total} {name} allocatable"
-        for name, total in sorted(capacity.items())
-        if name.startswith(_GPU_RESOURCES) and allocatable.get(name, "0") != total
-    )

@@ -47,7 +47,7 @@ NVLINK_5 = range(144, 151)
 
 _AT = r"(?P<domain>[0-9a-fA-F]{4,8}):(?P<bus>[0-9a-fA-F]{2}):(?P<device>[0-9a-fA-F]{2})(?:\.[0-7])?"
 # A priority below 8 has the facility 0. The level and the flag vary, and mean nothing here.
-_RECORD = re.compile(rb"[0-7],(\d{1,19}),(\d{1,19}),[^;]*;((?:NVRM: |nvidia-nvswitch).*)")
+_RECORD = re.compile(rb"(?:\xef\xbb\xbf)?[0-7],(\d{1,19}),(\d{1,19}),[^;]*;((?:NVRM: |nvidia-nvswitch).*)")
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_AT}(?: GPU-C?I:\w+)*\): (?P<number>\d{{1,6}})(?:,|$)")
 _SXID = re.compile(rf"nvidia-nvswitch\d+: SXid \(PCI:{_AT}\): (?P<number>\d{{1,6}}), (?!Severity |Data \{{)")
 _LOST = re.compile(rf"NVRM: GPU (?:at )?{_AT}(?:: GPU)? has fallen off the bus")

@@ -378,6 +378,7 @@ def test_it_reads_the_kernel_log_under_the_same_overrides_as_the_agent(nvml):
     nvml.write(gpus := h100s(2))
     nvml.xid(gpus[0], 13)
     nvml.xid(gpus[1], 79)
+    nvml.kmsg.write_text(nvml.kmsg.read_text().rstrip())
 
     def verdicts(*flags):
         found = report(nvml, *flags)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nodeagent.commands.run import run
-from nodeagent.gpus.readings import Gpu, Probe, Query
+from nodeagent.gpus.readings import Fabric, Gpu, Probe, Query
 from nodeagent.monitor.state import Settings, State
 from nodeagent.monitor.stored import ClockFile, Clocks
 
@@ -174,6 +174,42 @@ def test_after_a_restart_pods_wait_for_a_probe_and_the_failure_stays_on_the_node
     assert state.health.verdict == "not-ready" and "GPU 1: lost" in state.health.message
     probed(state, Probe(errors={Query.INIT: "DRIVER_NOT_LOADED"}))
     assert state.next_update(T0).patch["metadata"]["labels"]["gpuwarden.dev/healthy"] == "false"
+
+
+def test_a_recorded_failure_stops_pods_after_20_s_if_no_probe_has_ended():
+    state = new_state()
+    message = "NVML hung. Kernel log: GPU 1: Xid 119"
+    state.see_node(node(conditions=[{"type": "GPUHealthy", "status": "False", "message": message}]), T0)
+    assert [state.health_at(T0 + age).verdict for age in (19, 20)] == ["not-ready", "failed"]
+    assert state.health_at(T0 + 20).message == "NVML hung", "the Xids are in their own file"
+
+
+@pytest.mark.parametrize(
+    ("labels", "ready_file", "verdict"),
+    [
+        ({"nvidia.com/gpu.deploy.driver": "true"}, False, "not-ready"),
+        ({"nvidia.com/gpu.deploy.driver": "true"}, True, "failed"),
+        ({"nvidia.com/gpu.deploy.driver": "pre-installed"}, False, "failed"),
+        ({PLUGIN: "paused-for-mig-change"}, True, "not-ready"),
+    ],
+)
+def test_a_silent_driver_fails_only_outside_a_pause_and_once_the_operator_has_it_ready(
+    labels, ready_file, verdict
+):
+    state = new_state()
+    state.see_node(node(labels), T0)
+    probed(state)
+    for at in (T0, T0 + 600):
+        state.see_probe(Probe(errors={Query.INIT: "UNKNOWN"}), (), {}, 0.1, at, ready_file)
+    assert state.health.verdict == verdict
+
+
+def test_a_stalled_fabric_is_a_warning_event():
+    state = new_state()
+    state.see_node(node(), T0)
+    waiting = Probe(count=1, gpus=[Gpu(0, fabric=Fabric("in-progress", None, None, "", 0))])
+    first, later = (probed(state, waiting, at=at).next_update(at).transitions[0] for at in (T0, T0 + 1800))
+    assert (first.is_bad_news, later.is_bad_news, later.status) == (False, True, "Unknown")
 
 
 def test_allocatable_below_capacity_must_last_and_means_nothing_under_a_pause():

@@ -1,14 +1,18 @@
 """What takes more than one probe to see."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dev.tools import ROOT
 from gpulabels.keys import is_valid_value
 from nodeagent.gpus.gfd import is_complete, label_value, whole_gpu_values
 from nodeagent.gpus.health import Health, Judge
 from nodeagent.gpus.mig import profile_name
 from nodeagent.gpus.readings import Fabric, Gpu, Probe, Query, Remaps
+from nodeagent.gpus.severity import REASONS, Severities, parse_override
 from nodeagent.gpus.signals import Verdict
 from nodeagent.gpus.sysfs import BusGpu, bus_gpus, vgpu_guest
 
@@ -109,6 +113,129 @@ def test_waiting_for_the_fabric_keeps_only_a_failure_of_the_fabric(reason, after
     judge = Judge(cards("a").gpus, Health(Verdict.FAILED, reason, "GPU 0"))
     waiting = probe(card("a", fabric=Fabric("in-progress", None, None, "", 0)))
     assert [judge.assess(waiting, ()).reason for _ in range(3)][-1] == after
+
+
+WEDGED = probe(card("a", errors=dict.fromkeys([Query.ECC, Query.TEMPERATURE, Query.REMAPS], "UNKNOWN")))
+SILENT = probe(card("a", errors={Query.UUID: "UNKNOWN", Query.MEMORY: "UNKNOWN"}))
+INIT_UNKNOWN = Probe(errors={Query.INIT: "UNKNOWN"})
+LOST = probe(card("a", errors={Query.ECC: "GPU_IS_LOST"}))
+PENDING = probe(card("a", remapped_rows=Remaps(0, 1, True, False)))
+BAD_ROUTE = probe(card("a", fabric=Fabric("completed", None, None, "", 0, route_unhealthy=True)))
+
+
+def test_a_wedged_gpu_fails_at_the_second_probe_but_not_one_that_mostly_answers():
+    assert verdicts(Judge(), WEDGED, WEDGED) == ["not-ready", "failed"]
+    alive = {"recovery_action": 0, "sram_threshold_exceeded": False, "slowdown": []}
+    fabric = Fabric("completed", None, None, "", 0)
+    mostly = probe(card("a", errors=WEDGED.gpus[0].errors, fabric=fabric, **alive))
+    assert verdicts(Judge(), mostly, mostly) == ["healthy"] * 2
+
+
+@pytest.mark.parametrize("silence", [SILENT, INIT_UNKNOWN])
+def test_silence_fails_after_10_minutes_in_which_the_driver_should_have_answered(silence):
+    def at(*times, settled=True):
+        return [judge.assess(silence, (), now=now, settled=settled).verdict for now in times]
+
+    judge = Judge(cards("a").gpus)
+    assert at(0, 5000, settled=False) + at(5001, 5600) == ["not-ready"] * 4
+    judge.suspend("Maintenance", "paused")
+    assert at(6000, 6599, 6600) == ["not-ready", "not-ready", "failed"]
+    assert judge.health.reason == "NotAnswering"
+
+
+@pytest.mark.parametrize(
+    ("known", "silence", "trial"),
+    [("", INIT_UNKNOWN, False), ("a", NO_DRIVER, False), ("a", INIT_UNKNOWN, True), ("a", SILENT, True)],
+)
+def test_silence_stays_unknown_from_a_driver_that_never_worked_or_is_unloaded_or_in_a_trial(
+    known, silence, trial
+):
+    judge = Judge(cards(known).gpus, None, Severities(trial=trial))
+    assert [judge.assess(silence, (), now=now).verdict for now in (0, 9999)] == ["not-ready"] * 2
+
+
+def test_a_fabric_probe_that_does_not_end_names_fabric_manager_after_30_minutes():
+    judge, waiting = Judge(), probe(card("a", fabric=Fabric("in-progress", None, None, "", 0)))
+    found = [judge.assess(waiting, (), now=now) for now in (0, 1799, 1800)]
+    assert [(each.verdict, "Fabric Manager" in each.message) for each in found] == [
+        ("not-ready", False),
+        ("not-ready", False),
+        ("not-ready", True),
+    ]
+
+
+def test_a_fault_that_comes_and_goes_stays_until_three_clean_probes():
+    clean = cards("a")
+    assert verdicts(Judge(), LOST, clean, clean, LOST, clean, clean, clean) == [*["failed"] * 6, "healthy"]
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_failed_remap_that_mig_hides_outlasts_another_failure_but_not_its_card(restarted):
+    judge, lost = Judge(), card("a", errors={Query.ECC: "GPU_IS_LOST"})
+    judge.assess(probe(lost, card("b", 1, remapped_rows=Remaps(0, 1, False, True))), ())
+    if restarted:
+        judge = Judge(judge.known, judge.health)
+    verdicts(judge, *[cards("ab")] * 5)
+    assert judge.health.message == "GPU 1 (GPU-b, slot-b): a row remap failed"
+    assert [gpu.uuid for gpu in judge.sound] == ["GPU-a"]
+    assert verdicts(judge, *[cards("ax")] * 3)[-1] == "healthy"
+
+
+def test_a_hang_leaves_no_gpu_sound():
+    judge = Judge()
+    verdicts(judge, *[probe(card("a"), card("b", 1, errors={Query.ECC: "HUNG"}))] * 2)
+    assert (judge.health.verdict, judge.sound) == ("failed", [])
+
+
+@pytest.mark.parametrize(
+    ("listed", "known", "mode", "model", "verdict"),
+    [
+        ("a", "", "graphics", "0x1cb3", "healthy"),
+        ("a", "", "graphics", "0x26b9", "failed"),
+        ("a", "", "compute", "0x1cb3", "failed"),
+        ("a", "ab", "graphics", "0x1cb3", "failed"),
+        ("", "", "graphics", "0x1cb3", "failed"),
+    ],
+)
+def test_only_a_display_card_that_was_never_listed_beside_working_gpus_warns(
+    listed, known, mode, model, verdict
+):
+    bus = [BusGpu("slot-a", "graphics", False, "0x26b9"), BusGpu("slot-b", mode, False, model)]
+    assert verdicts(Judge(cards(known).gpus), cards(listed), cards(listed), bus=bus)[-1] == verdict
+
+
+@pytest.mark.parametrize(
+    ("seen", "overrides", "trial", "expected"),
+    [
+        (LOST, ["GPULost=warning"], False, ("healthy", "GPULost")),
+        (LOST, ["GPULost=application"], False, ("healthy", "Healthy")),
+        (PENDING, ["RowRemapPending=failed"], False, ("failed", "RowRemapPending")),
+        (NO_DRIVER, ["DriverNotReady=application"], False, ("not-ready", "DriverNotReady")),
+        (LOST, [], True, ("failed", "GPULost")),
+        (WEDGED, ["GPUWedged=failed"], True, ("healthy", "GPUWedged")),
+        (BAD_ROUTE, [], True, ("healthy", "FabricUnhealthy")),
+        (PENDING, ["RowRemapPending=failed"], True, ("healthy", "RowRemapPending")),
+    ],
+)
+def test_overrides_and_trials(seen, overrides, trial, expected):
+    judge = Judge(severities=Severities(dict(map(parse_override, overrides)), trial))
+    verdicts(judge, seen, seen)
+    assert (judge.health.verdict, judge.health.reason) == expected
+
+
+def test_an_override_lifts_a_recorded_failure_at_once():
+    recorded, severities = (
+        Health(Verdict.FAILED, "GPULost", "lost"),
+        dict([parse_override("GPULost=warning")]),
+    )
+    assert verdicts(Judge((), recorded, Severities(severities)), LOST) == ["healthy"]
+
+
+def test_every_reason_in_the_docs_can_be_overridden_but_those_of_a_held_probe():
+    section = (ROOT / "docs/gpu-health.md").read_text().split("## The signals")[1].split("\n## ")[0]
+    cells = (row.split("|")[-2] for row in section.splitlines() if row.startswith("|"))
+    documented = {reason for cell in cells for reason in re.findall(r"`(\w+)`", cell)}
+    assert documented - {"Healthy", "Maintenance", "VGPUManagerNotReady", "Passthrough"} == set(REASONS)
 
 
 def test_rising_ecc_errors_warn_for_ten_probes():

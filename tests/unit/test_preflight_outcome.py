@@ -44,6 +44,19 @@ def test_only_a_fresh_verdict_on_this_node_counts(changes, expected):
     assert result(**changes) == expected
 
 
+@pytest.mark.parametrize(
+    ("pod", "expected"),
+    [
+        ({"namespace": "jobs", "name": "a", "mayStart": True}, "SPARED"),
+        ({"namespace": "jobs", "name": "a", "mayStart": "false"}, "FAILED"),
+        ({"namespace": "jobs", "name": "b", "mayStart": True}, "FAILED"),
+        ([], "FAILED"),
+    ],
+)
+def test_only_a_plain_yes_for_this_very_pod_spares_it(pod, expected):
+    assert judge(json.dumps(FAILED | {"pod": pod}).encode(), "gpu-1", ("jobs", "a")).result.name == expected
+
+
 @pytest.mark.parametrize("answer", [b"", b"<html>", b"null", b"[]", b"{}", b"\xff", b"[" * 60000], ids=len)
 def test_what_is_no_verdict_stops_no_pod(answer):
     assert judge(answer, "gpu-1").result.name == "UNCHECKED"

@@ -1,0 +1,259 @@
+"""Records of the kernel log, their verdicts, and what clears them."""
+
+import json
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dev.tools import ROOT
+from nodeagent.gpus.readings import Gpu
+from nodeagent.gpus.severity import Severities, parse_override
+from nodeagent.xids.faults import Faults, Ledger
+from nodeagent.xids.reader import KernelLog
+from nodeagent.xids.records import parse
+
+AT = "0000:3b:00.0"
+XID = "NVRM: Xid (PCI:0000:3b:00): "
+SXID = "nvidia-nvswitch2: SXid (PCI:0000:0c:00.0): "
+LINK = "XC0 i0 Link 03 (0x1 0x0)"
+ACTION = XID + "154, GPU recovery action changed from 0x{} (One) to 0x{} (Another)"
+
+
+def line(text, sequence=1, seconds=5000, header="4,{},{},c"):
+    return f"{header.format(sequence, seconds * 10**6)};{text}".encode()
+
+
+def new_faults(*overrides, trial=False, saved=None):
+    return Faults(Severities(dict(map(parse_override, overrides)), trial), saved or Ledger(1))
+
+
+def after(*texts, faults=None, now=0):
+    faults = faults or new_faults()
+    faults.see(list(filter(None, (parse(line(text)) for text in texts))), now)
+    return faults
+
+
+def verdicts(faults):
+    return [
+        {"healthy": "warning"}.get(finding.verdict, finding.verdict) for _, finding in faults.findings([])
+    ]
+
+
+def test_every_number_has_its_verdict():
+    by_verdict = {"failed": [], "warning": [], "application": []}
+    for number in range(1, 200):
+        by_verdict[[*verdicts(after(f"{XID}{number}, text")), "application"][0]].append(number)
+    assert by_verdict["failed"] == [
+        46,
+        48,
+        54,
+        62,
+        64,
+        74,
+        79,
+        95,
+        110,
+        119,
+        120,
+        136,
+        140,
+        142,
+        143,
+        151,
+        155,
+        156,
+        158,
+        159,
+    ]
+    assert by_verdict["application"] == [
+        *(8, 11, 13, 25, 31, 32, 39, 40, 41, 43, 45, 68, 69, 70, 71, 72, 75, 76, 77, 80, 82, 83, 84, 85, 86),
+        *(88, 89, *range(96, 106), *range(126, 136), 139),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("NVRM: Xid (0000:3B:00): 48, text", ["failed"]),
+        (
+            "NVRM: Xid (PCI:00000000:3b:00 GPU-I:05 GPU-CI:01): 95, pid='<unknown>', name=<unknown>, x",
+            ["failed"],
+        ),
+        (XID + "45, pid=1, name=a, Ch 01 caused by previous Xid 79", []),
+        (XID + f"145, RLW_SRC_TRACK Nonfatal {LINK}", ["warning"]),
+        (XID + f"145, pid=1, name=a, RLW_RXPIPE  Fatal   {LINK}", ["failed"]),
+        (XID + f"145, pid=1, name=a, Fatal {LINK}, RLW_RXPIPE Nonfatal {LINK}", ["warning"]),
+        (ACTION.format(0, 2), ["failed"]),
+        (ACTION.format(0, 5), ["warning"]),
+        ("NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.", ["failed"]),
+        (
+            r"NVRM: The NVIDIA GPU 0000:3b:00.0\x0aNVRM: (PCI ID: 10de:1) has\x0aNVRM: fallen off the bus",
+            ["failed"],
+        ),
+        (r"NVRM: The NVIDIA GPU 0000:3b:00.0 (PCI ID: 10de:1)\x0aNVRM: is not supported", []),
+        ("NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x26:0x56:1474)", ["warning"]),
+    ],
+)
+def test_each_shape_and_its_gpu(text, expected):
+    faults = after(text)
+    assert verdicts(faults) == expected
+    assert {gpu.pci_address for gpu, _ in faults.findings([])} <= {AT}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("20034, Fatal, Link 21 LTSSM Fault Up", ["failed"]),
+        ("26008, SOE halted", ["failed"]),
+        ("12028, Non-fatal, Link 44 Fatal, error", ["warning"]),
+        ("10004, it is getting hot", ["warning"]),
+        ("10006, Severity 1 Engine instance 21", []),
+        ("20034, Data {0x10000000, 0x0}", []),
+    ],
+)
+def test_an_sxid_is_the_whole_nodes(text, expected):
+    faults = after(SXID + text)
+    assert verdicts(faults) == expected and {gpu for gpu, _ in faults.findings([])} <= {None}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        line(XID + "79, x", header="12,{},{},-"),
+        line(XID + "79, x", header=" A=4,{},{},-"),
+        line(f'audit: type=1400 name="/tmp/;{XID}79, x"'),
+        line(rf"python[7]: segfault\x0a4,1,1,-;{XID}79, x"),
+    ],
+)
+def test_text_from_a_user_is_no_record(record):
+    assert parse(record) is None
+
+
+@given(
+    st.text()
+    | st.sampled_from([XID + "79, x", "GPU has fallen off the bus.", f"Fatal {LINK}", ACTION.format(0, 1)])
+)
+def test_no_name_makes_a_jobs_xid_a_fault_or_clears_one(name):
+    text = XID + "31, pid=1, name=" + name.encode("unicode_escape").decode() + ", Ch 01"
+    assert verdicts(after(XID + "63, x", text)) == ["warning"]
+
+
+def test_the_recorded_samples():
+    samples = ROOT.parent / "shared/cases/xid-lines.json"
+    if not samples.exists():
+        pytest.skip("no samples beside the checkout")
+    for sample in json.loads(samples.read_text()):
+        faults = new_faults()
+        faults.see(list(filter(None, map(parse, sample["line"].encode().split(b"\n")))), 0)
+        expected = [] if sample["verdict"] == "none" else [(sample["pci"], sample["verdict"])]
+        assert [series[1:] for series in faults.counts] == expected, sample
+
+
+def test_the_end_of_a_recovery_clears_its_own_gpu_unless_it_was_the_imex_domains():
+    other = "NVRM: Xid (PCI:0000:3c:00): 119, x"
+    assert len(after(XID + "119, x", other, ACTION.format(0, 1), ACTION.format(1, 0)).failing) == 1
+    assert verdicts(after(XID + "119, x", ACTION.format(0, 5), ACTION.format(5, 0))) == ["failed"]
+
+
+def test_nvml_clears_it_only_when_a_request_for_recovery_ends_after_it():
+    def probes(*actions, at=1):
+        for action in actions:
+            faults.see_gpus([Gpu(0, "GPU-a", pci_address=AT, recovery_action=action)], at)
+        return verdicts(faults)
+
+    faults = after(XID + "119, x")
+    assert probes(0, 0, None, 5, 0, 1, None) == ["failed"]
+    assert probes(0) == []
+    after(XID + "119, x", faults=faults)
+    probes(1)
+    after(XID + "119, x", faults=faults, now=2)
+    assert probes(1, 0) == ["failed"], "it came again, perhaps after the reset"
+
+
+def test_another_card_at_the_address_clears_it():
+    faults = after(XID + "79, x")
+    for uuid, expected in ((None, ["failed"]), ("GPU-a", ["failed"]), (None, ["failed"]), ("GPU-b", [])):
+        faults.see_gpus([Gpu(0, uuid, pci_address=AT)], 0)
+        assert verdicts(faults) == expected
+
+
+def test_time_clears_only_warnings():
+    faults = after(XID + "48, x", XID + "63, x")
+    for now, expected in ((3599, ["failed", "warning"]), (3600, ["failed"]), (1e9, ["failed"])):
+        faults.expire(now)
+        assert verdicts(faults) == expected
+
+
+@pytest.mark.parametrize(
+    ("age", "has_read", "expected"), [(600, False, "failed"), (601, False, "warning"), (601, True, "failed")]
+)
+def test_an_old_record_only_warns_an_agent_that_has_never_read_this_boots_log(age, has_read, expected):
+    faults = new_faults(saved=Ledger(1, is_read=has_read))
+    faults.see_backlog([parse(line(XID + "79, x"))], 0, 5000 + age, is_all=True)
+    assert verdicts(faults) == [expected]
+    assert verdicts(after(XID + "79, x", faults=faults)) == ["failed"]
+
+
+@pytest.mark.parametrize(("sequence", "expected"), [(1, []), (2, ["failed"])])
+def test_a_release_while_the_agent_was_down_does_not_cover_a_repeat_that_it_has_yet_to_read(
+    sequence, expected
+):
+    first = after(XID + "48, x")
+    first.failing[0].failure_id = "1f"
+    faults = new_faults(saved=first.ledger)
+    faults.see_backlog([parse(line(XID + "48, x", sequence))], 0, 5000, is_all=True)
+    faults.release("1f")
+    assert verdicts(faults) == expected
+
+
+def test_overrides_go_by_number_first_and_a_trial_has_the_last_word():
+    def judged(*overrides, **settings):
+        return verdicts(
+            after(XID + "13, x", XID + "79, x", XID + "109, x", faults=new_faults(*overrides, **settings))
+        )
+
+    assert judged("xid-79=application", "xid-109=failed") == ["failed"]
+    assert judged("XidError=failed", "xid-79=warning") == ["warning", "failed"]
+    assert judged("xid-13=failed", trial=True) == ["warning"] * 3
+    assert verdicts(new_faults("xid-79=warning", saved=after(XID + "79, x").ledger)) == ["warning"]
+
+
+def test_a_storm_of_distinct_errors_is_bounded_and_hides_no_failure():
+    faults = after(*(f"{XID}{number}, x" for number in range(200, 5000)), XID + "79, x")
+    assert (len(faults.findings([])), len(faults.counts), faults.counts.total()) == (128, 258, 4801)
+    assert [fault.error.number for fault in faults.failing] == [79]
+
+
+def numbers(log):
+    return [record.says.number for record in log.read()[0]]
+
+
+def test_a_file_is_followed_through_half_a_line_a_long_line_and_a_replacement(tmp_path):
+    path, whole = tmp_path / "kmsg", line(XID + "79, x", header="4,{},{},-,caller=T1") + b"\r\n"
+    path.write_bytes(b"\xef\xbb\xbf" + whole + b"x" * 16384 * 2 + whole + b"\xff\n" + whole[:-6])
+    log = KernelLog(path)
+    assert numbers(log) == [79]
+    with path.open("ab") as file:
+        file.write(whole[-6:])
+    assert numbers(log) == [79]
+    (tmp_path / "new").write_bytes(line(XID + "48, x\n") * 1000)
+    (tmp_path / "new").replace(path)
+    log.wait()
+    assert numbers(log) == [48] * 1000
+
+
+def test_reading_goes_on_after_the_kernel_has_overwritten_records(tmp_path, monkeypatch):
+    reads = iter([BrokenPipeError(), line(XID + "79, x\n SUBSYSTEM=pci\n"), BlockingIOError()])
+
+    def as_the_device_does(*_):
+        if isinstance(result := next(reads), OSError):
+            raise result
+        return result
+
+    (tmp_path / "kmsg").touch()
+    log = KernelLog(tmp_path / "kmsg")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "read", as_the_device_does)
+        assert (numbers(log), log.overruns, log.problem) == ([79], 1, "")
