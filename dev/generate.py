@@ -4,7 +4,7 @@ import json
 
 from dev.tools import ROOT
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE
-from webhook.rules import RULE_IDS
+from webhook.rules import RULE_IDS, PolicyRule
 from webhook.writers import ACCOUNTS
 
 TABLES = ROOT / "charts" / "gpuwarden" / "tables.json"
@@ -15,6 +15,7 @@ def chart_tables() -> str:
         "generatedBy": "make generate",
         "accounts": ACCOUNTS,
         "ruleIds": RULE_IDS,
+        "policyRuleIds": list(PolicyRule),
         "statesBeforeUpgrade": STATES_BEFORE_UPGRADE,
     }
     return json.dumps(tables, indent=2) + "\n"

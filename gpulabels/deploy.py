@@ -6,6 +6,9 @@ from typing import Self
 
 from gpulabels.keys import Labels, is_deploy_key
 
+# The field manager under which `gpuwarden unpause` writes, so that the policy can tell it from a person.
+UNPAUSE_MANAGER = "gpuwarden-unpause"
+
 
 class Pause(StrEnum):
     """Each manager's own spelling, in the order in which a value lists them.

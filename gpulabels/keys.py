@@ -11,8 +11,11 @@ DEPLOY_PREFIX = "nvidia.com/gpu.deploy."
 ALLOCATION_MODE = "nvidia.com/gpu-operator.resource-allocation.mode"
 CC_MODE = "nvidia.com/cc.mode"
 CC_MODE_STATE = "nvidia.com/cc.mode.state"
+GPU_COUNT = "nvidia.com/gpu.count"
+GPU_MEMORY = "nvidia.com/gpu.memory"
 GPU_PRESENT = "nvidia.com/gpu.present"
 GPU_PRODUCT = "nvidia.com/gpu.product"
+GPU_REPLICAS = "nvidia.com/gpu.replicas"
 MIG_CAPABLE = "nvidia.com/mig.capable"
 MIG_CONFIG = "nvidia.com/mig.config"
 MIG_CONFIG_STATE = "nvidia.com/mig.config.state"
@@ -37,3 +40,9 @@ def is_deploy_key(key: str) -> bool:
 
 def is_valid_value(value: str) -> bool:
     return len(value) <= MAX_VALUE_LENGTH and _VALUE.fullmatch(value) is not None
+
+
+def number_in(labels: Labels, key: str) -> int:
+    """0 for a label that is absent, or no number."""
+    value = labels.get(key, "")
+    return int(value) if value.isascii() and value.isdigit() and len(value) < 10 else 0

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpulabels import keys
 from gpulabels.deploy import Pause, paused_keys
 from gpulabels.keys import Labels
+from gpulabels.operands import DRA_OPERANDS
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,22 @@ class Manager:
 FAILED = "failed"
 SUCCESS = "success"
 _BUSY, _FINAL = ("pending", "rebooting"), (SUCCESS, FAILED)
+
+_OF_CONTAINERS = ("device-plugin", "gpu-feature-discovery", "dcgm", "dcgm-exporter")
+_OF_VMS = ("sandbox-device-plugin", "sandbox-validator")
+
+# The operands that a manager pauses, and whose pods must go before it starts its work.
+AWAITED_BY: Mapping[Pause, tuple[str, ...]] = {
+    Pause.MIG: _OF_CONTAINERS,
+    Pause.VGPU: _OF_VMS,
+    Pause.CC: (*_OF_VMS, "vgpu-device-manager"),
+    Pause.DRIVER: (
+        *_OF_CONTAINERS,
+        *_OF_VMS,
+        *("operator-validator", "container-toolkit", "mig-manager", "vgpu-device-manager"),
+        *DRA_OPERANDS,
+    ),
+}
 
 MANAGERS: Mapping[Pause, Manager] = {
     Pause.MIG: Manager(keys.MIG_CONFIG, keys.MIG_CONFIG_STATE, _BUSY, _FINAL),

@@ -6,6 +6,8 @@ from gpulabels.deploy import DeployValue
 from gpulabels.keys import Labels, deploy_key
 
 CONTAINER = "container"
+VM_PASSTHROUGH = "vm-passthrough"
+VM_VGPU = "vm-vgpu"
 
 _ON_EVERY_VM_HOST = ("sandbox-device-plugin", "sandbox-validator", "cc-manager")
 DRA_OPERANDS = ("dra-driver", "dra-validator", "dcgm-dra", "dcgm-exporter-dra")
@@ -23,8 +25,8 @@ OPERANDS_OF: Mapping[str, tuple[str, ...]] = {
         "mig-manager",
         *DRA_OPERANDS,
     ),
-    "vm-passthrough": ("vfio-manager", "kata-manager", "kata-sandbox-device-plugin", *_ON_EVERY_VM_HOST),
-    "vm-vgpu": ("vgpu-manager", "vgpu-device-manager", *_ON_EVERY_VM_HOST),
+    VM_PASSTHROUGH: ("vfio-manager", "kata-manager", "kata-sandbox-device-plugin", *_ON_EVERY_VM_HOST),
+    VM_VGPU: ("vgpu-manager", "vgpu-device-manager", *_ON_EVERY_VM_HOST),
 }
 WORKLOAD_OPERANDS = tuple(dict.fromkeys(name for names in OPERANDS_OF.values() for name in names))
 # The last two are other people's pods, which the managers pause whatever the workload.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gpulabels import keys
 from gpulabels.managers import MANAGERS
 from gpulabels.operands import ALL_OPERANDS, OPERANDS, OPERANDS_OF
-from gpulabels.upgrade import UPGRADE_STATES
+from gpulabels.upgrade import SKIP_LABEL, UPGRADE_STATES
 
 MIG_DISABLED = "all-disabled"
 
@@ -31,7 +31,7 @@ SETTABLE_KEYS = DEPLOY_KEYS | {
     keys.GPU_PRESENT,
     keys.MIG_CAPABLE,
     keys.MIG_STRATEGY,
-    "nvidia.com/gpu-driver-upgrade.skip",
+    SKIP_LABEL,
 }
 
 # Written by NVIDIA's components, and only one letter away from a key above.

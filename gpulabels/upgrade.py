@@ -21,3 +21,9 @@ UPGRADE_STATES = (
 
 # Where the operator can start an upgrade from, after a fresh read. "" stands for an absent label too.
 STATES_BEFORE_UPGRADE = ("", UPGRADE_DONE, "node-maintenance-required")
+
+# A node in one of these holds an upgrade slot, and is expected to move on by itself.
+STATES_UNDER_WAY = tuple(
+    state for state in UPGRADE_STATES if state not in (UPGRADE_REQUIRED, UPGRADE_DONE, UPGRADE_FAILED)
+)
+SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"

@@ -12,6 +12,7 @@ SUBCOMMANDS = {
     "explain": "gpuwarden.commands.explain:explain",
     "release": "gpuwarden.commands.release:release",
     "serve": "gpuwarden.commands.serve:serve",
+    "status": "gpuwarden.commands.status:status",
     "unpause": "gpuwarden.commands.unpause:unpause",
 }
 

@@ -17,7 +17,7 @@ from kubeio.documents import DocumentError, load_document, read_limited
 from webhook.injection_settings import InjectionSettings
 from webhook.outcomes import Action
 from webhook.programs import Programs
-from webhook.rules import RULE_IDS
+from webhook.rules import RULE_IDS, PolicyRule
 from webhook.settings import Namespace, Section, require_known
 from webhook.writers import Writer, WriterTable
 
@@ -51,13 +51,23 @@ class Config(Section):
             require_known(kind, name, known)
         return entries
 
+    @field_validator("rules")
+    @classmethod
+    def _only_the_policy_denies(cls, rules: dict[str, Action]) -> dict[str, Action]:
+        for rule, action in rules.items():
+            if action is Action.DENY and rule not in list(PolicyRule):
+                raise ValueError(
+                    f'{rule} is no rule of the policy, so it takes enforce, warn or off, not "deny"'
+                )
+        return rules
+
     @cached_property
     def writer_table(self) -> WriterTable:
         return WriterTable(self.operator_namespace, self.writers)
 
     def action_of(self, rule: str) -> Action:
         action = self.rules.get(rule, Action.ENFORCE)
-        return Action.WARN if self.trial and action is Action.ENFORCE else action
+        return Action.WARN if self.trial and action is not Action.OFF else action
 
 
 def load_config(path: Path | None) -> Config:

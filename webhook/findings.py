@@ -57,7 +57,7 @@ class Verdict:
 
 def apply_actions(findings: Iterable[Finding], action_of: Callable[[str], Action]) -> tuple[Ruling, ...]:
     rulings = [
-        Ruling(finding, finding.enforced if action is Action.ENFORCE else Outcome.WARNED)
+        Ruling(finding, Outcome.WARNED if action is Action.WARN else finding.enforced)
         for finding in findings
         if (action := action_of(finding.rule)) is not Action.OFF
     ]

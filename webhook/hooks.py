@@ -13,7 +13,7 @@ from webhook.inject.claims import Find
 from webhook.inject.facts import NO_FACTS, Facts
 from webhook.inject.hook import inject_pod
 from webhook.outcomes import Outcome
-from webhook.policy.hook import validate_node
+from webhook.policy.hook import GpuPodsOn, validate_node
 from webhook.review import BadReviewError, Request
 from webhook.watches.catalog import CatalogCache
 from webhook.watches.failures import Failures
@@ -52,13 +52,16 @@ def build_hooks(
     catalog: CatalogCache | None = None,
     failures: Failures | None = None,
     finder: Callable[[], Find] = NO_FACTS.finder,
+    gpu_pods_on: GpuPodsOn | None = None,
 ) -> dict[str, Hook]:
     catalog = catalog or CatalogCache(config.operator_namespace, config.reread_seconds)
     limit_ranges = limit_ranges or LimitRanges()
     facts = Facts((failures or Failures()).ids, partial(_policy_spec, catalog), finder)
     return {
         MUTATE_NODES: Hook("Node", partial(guard_node, config=config)),
-        VALIDATE_NODES: Hook("Node", partial(validate_node, config=config, cache=catalog)),
+        VALIDATE_NODES: Hook(
+            "Node", partial(validate_node, config=config, cache=catalog, gpu_pods_on=gpu_pods_on)
+        ),
         MUTATE_PODS: Hook("Pod", partial(inject_pod, config=config, limit_ranges=limit_ranges, facts=facts)),
     }
 

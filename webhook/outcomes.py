@@ -6,6 +6,8 @@ from typing import Self
 
 class Action(StrEnum):
     ENFORCE = "enforce"
+    DENY = "deny"
+    """For a rule of the policy: as `enforce`, but what would only be warned of is refused."""
     WARN = "warn"
     OFF = "off"
 

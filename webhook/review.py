@@ -39,6 +39,10 @@ class UserInfo(Struct, frozen=True):
     username: str = ""
 
 
+class Options(Struct, frozen=True, rename="camel"):
+    field_manager: str = ""
+
+
 class Request(Struct, frozen=True, rename="camel"):
     uid: Annotated[str, Meta(min_length=1, max_length=256)]
     kind: Kind
@@ -50,6 +54,7 @@ class Request(Struct, frozen=True, rename="camel"):
     dry_run: bool | None = None
     object: Object | None = None
     old_object: Object | None = None
+    options: Options | None = None
 
     @property
     def subject(self) -> str:

@@ -39,8 +39,8 @@ class PolicyRule(Rule):
         "Asks for a MIG layout on GPUs without MIG")
     MIG_STRATEGY = ("mig-strategy", _DENIED, _FAULT,
         "Asks for several profiles under `single`. Warned if only the node's label says `single`")
-    VALIDATOR_NEEDED = ("validator-needed", _DENIED, _FAULT,
-        "Leaves an operand waiting for a validator that is off. Warned if that is only `vgpu-device-manager`")
+    VALIDATOR_NEEDED = ("validator-needed", _WARNED, _FAULT,
+        "Switches off a validator that an operand needs in order to start")
     PLUGIN_AND_DRA = ("plugin-and-dra", _WARNED, _WARNING,
         "Leaves both the device plugin and the DRA driver on")
     WORKLOAD_MISMATCH = ("workload-mismatch", _WARNED, _WARNING,
@@ -49,21 +49,65 @@ class PolicyRule(Rule):
         "Lifts a manager's pause")
     KEY_NEAR_MISS = ("key-near-miss", _WARNED, _WARNING,
         "Sets a key that nearly matches a known one")
+    OPERAND_ON_IN_CHANGE = ("operand-on-in-change", _WARNED, None,
+        "Switches an operand on while a manager waits for that kind of pod to go")
+    NODE_BUSY = ("node-busy", _WARNED, None,
+        "Reconfigures the GPUs, or switches the driver off, under running GPU pods")
+    CONFIG_MAP_UNUSABLE = ("config-map-unusable", _WARNED, _FAULT,
+        "Starts an operand whose ConfigMap is missing, or holds no usable list")
+    CONFIG_DEFAULT_UNKNOWN = ("config-default-unknown", _WARNED, _FAULT,
+        "Leaves a node on a default config that does not exist")
+    CONFIG_UNREAD = ("config-unread", _WARNED, _WARNING,
+        "Names a config that nothing on the node will read or apply")
+    PLUGIN_CONFIG_REJECTED = ("plugin-config-rejected", _WARNED, _FAULT,
+        "Chooses a config on which the device plugin will not start")
+    PLUGIN_CONFIG_IGNORED = ("plugin-config-ignored", _WARNED, _WARNING,
+        "Chooses a config of which the device plugin ignores a part")
+    MIG_ON_SOME_GPUS = ("mig-on-some-gpus", _WARNED, _FAULT,
+        "Asks for MIG on only some of the GPUs under `single`")
+    MIG_UNDER_NONE = ("mig-under-none", _WARNED, _WARNING,
+        "Asks for a MIG layout under the strategy `none`")
+    MIG_OTHER_MODEL = ("mig-other-model", _WARNED, _FAULT,
+        "Asks for a layout whose profiles the node's GPU model does not have")
+    MIG_NO_INSTANCES = ("mig-no-instances", _WARNED, _FAULT,
+        "Asks for MIG with no instance, so that no GPU is on offer")
 
 
 class AuditRule(Rule):
     PAUSE_ABANDONED = ("pause-abandoned", None, _FAULT,
-        "A pause whose owner is gone, has finished or cannot start again, or one in a NodePool's template")
+        "A pause whose owner is gone, has finished or cannot start again, or one in a template")
+    PAUSE_MAYBE_ABANDONED = ("pause-maybe-abandoned", None, _WARNING,
+        "A pause of the CC manager, which may have finished or may be resetting the GPUs")
     PAUSE_OWNER_UNKNOWN = ("pause-owner-unknown", None, _WARNING,
         "A pause, where the operator or its pods cannot be seen")
+    OPERAND_BROKEN = ("operand-broken", None, _FAULT,
+        "An operand's pod is unschedulable, crash-looping, cannot pull its image, or has long been waiting")
+    OPERAND_MISSING = ("operand-missing", None, _FAULT,
+        "An operand is on, and has no pod")
+    GPUS_NOT_OFFERED = ("gpus-not-offered", None, _FAULT,
+        "A node offers none of its GPUs, or fewer than it has")
+    UPGRADE_STALLED = ("upgrade-stalled", None, _FAULT,
+        "A driver upgrade cannot go on. A warning while it waits for a job, as it was told to")
+    CONFIG_NOT_APPLIED = ("config-not-applied", None, _FAULT,
+        "A node offers other resources than its MIG layout gives")
+    CLUSTER_POLICY_NOT_READY = ("cluster-policy-not-ready", None, _FAULT,
+        "ClusterPolicy is not ready. A warning if the state of a node can explain that")
+    DRIVERS_OVERLAP = ("drivers-overlap", None, _FAULT,
+        "Two NVIDIADriver objects select one node")
+    NFD_LABEL_LOST = ("nfd-label-lost", None, _FAULT,
+        "A node has GPUs, and none of the labels by which the operator finds them")
+    OPERATOR_MISSING = ("operator-missing", None, _WARNING,
+        "Deploy labels other than `false` in a cluster that has no operator")
     STATE_FAILED = ("state-failed", None, _FAULT,
         "A failed MIG, vGPU or CC change, or a failed driver upgrade")
     MIG_INVALID = ("mig-invalid", None, _FAULT,
-        "`gpu.product` says `MIG-INVALID`")
+        "`gpu.product` says `MIG-INVALID`. A warning where the operator's device plugin is off")
     LEFTOVER_DEPLOY_LABELS = ("leftover-deploy-labels", None, _FAULT,
         "Deploy labels other than `false` where `gpu.present` is `false`")
     GPU_UNHEALTHY = ("gpu-unhealthy", None, _FAULT,
         "`GPUHealthy` is False. A warning while it is Unknown")
+    GPU_WARNING = ("gpu-warning", None, _WARNING,
+        "`GPUHealthy` is True, and the agent warns of something")
     OPERANDS_STUCK = ("operands-stuck", None, _FAULT,
         "`GPUOperandsStuck` is True. A warning if only a driver manager that is at work holds the node")
     AGENT_MISSING = ("agent-missing", None, _WARNING,
@@ -76,6 +120,8 @@ class AuditRule(Rule):
         "A pod whose injection differs from today's")
     INJECTION_CANNOT_PULL = ("injection-cannot-pull", None, _FAULT,
         "A pod that waits for our image")
+    AFFINITY_ON_HEALTH = ("affinity-on-health", None, _WARNING,
+        "A pod on a failed node requires `gpuwarden.dev/healthy`, so a restart of the kubelet would end it")
 
 
 class Injection(Rule):

@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
 
-from dev.races.writers import MIG_CONFIG, PERSON, UPGRADE_STATE, Actor, Intent, Snapshot, Step
+from dev.races.writers import MIG_CONFIG, PERSON, UPGRADE_STATE, Actor, Intent, Snapshot, Step, Timeout
 from dev.writes import LabelPatch
 
 Frozen = frozenset[tuple[str, str]]
@@ -24,6 +24,7 @@ class Harm(StrEnum):
     BLANKED = "a label was blanked"
     MANAGER_REFUSED = "a manager was refused"
     STARTED_EARLY = "an operand started during maintenance"
+    POD_STAYS = "a manager waits for a pod that stays"
     UPGRADE_REWOUND = "a driver upgrade was sent back to its start"
     FRESH_READ_REFUSED = "a write from a fresh read was refused"
 
@@ -78,7 +79,11 @@ class World:
         if not (patch := step.patch(dict(snapshot))):
             return moved
         if (stored := store(live, actor.account, patch)) is not None:
-            return moved._record(actor, step.intent, patch, live, stored)
+            moved = moved._record(actor, step.intent, patch, live, stored)
+            # A pod runs while its label is `true`. A label set later is a person's doing, and only warned of.
+            stays = any(key in patch and stored.get(key) == "true" for key in step.awaits)
+            is_being_stopped = pauses_in(live.get(actor.own_label or "", ""))
+            return moved._timed_out(index) if stays and not is_being_stopped else moved
         if actor.pause:
             return moved._harmed(Harm.MANAGER_REFUSED)
         if snapshot == self.labels or actor.account == PERSON:
@@ -91,6 +96,14 @@ class World:
 
     def at(self, index: int, progress: Progress) -> "World":
         return replace(self, progress=(*self.progress[:index], progress, *self.progress[index + 1 :]))
+
+    def _timed_out(self, index: int) -> "World":
+        actor, world = self.actors[index], self._harmed(Harm.POD_STAYS)
+        if actor.on_timeout is Timeout.GIVES_UP:
+            return world.at(index, Progress(len(actor.steps)))
+        # Only once: a guard that never lets the pod go would keep it starting for ever.
+        is_restarted = actor.on_timeout is Timeout.STARTS_AGAIN and Harm.POD_STAYS not in self.harms
+        return world.at(index, Progress()) if is_restarted else world
 
     def _harmed(self, *harms: Harm) -> "World":
         return replace(self, harms=self.harms.union(harms))

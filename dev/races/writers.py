@@ -3,7 +3,7 @@
 A step is a read, which takes a snapshot of the labels, or a write computed from that snapshot.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import pairwise
@@ -32,6 +32,8 @@ CONTAINER = deploy(
 VGPU = deploy("sandbox-device-plugin sandbox-validator vgpu-manager vgpu-device-manager cc-manager client")
 PASSTHROUGH = deploy("sandbox-device-plugin sandbox-validator vfio-manager kata-manager cc-manager client")
 DRA = deploy("driver dra-driver dra-validator dcgm-dra dcgm-exporter-dra")
+# Other people's pods, and those that the CC manager's selectors miss.
+_NEVER_AWAITED = deploy("client nvsm vfio-manager vgpu-manager")
 
 
 class Intent(Enum):
@@ -41,10 +43,20 @@ class Intent(Enum):
     RESUME = "resumes"
 
 
+class Timeout(Enum):
+    """What a manager does when a pod that it waits for stays."""
+
+    GIVES_UP = "gives up, and leaves its pause"
+    STARTS_AGAIN = "exits, and is started again"
+    GOES_ON = "goes on regardless"
+
+
 @dataclass(frozen=True)
 class Step:
     intent: Intent
     patch: Callable[[Snapshot], LabelPatch] = lambda _: {}
+    awaits: tuple[str, ...] = ()
+    """After this write, the actor waits for the pods of these labels to go, if they were in the write."""
 
 
 READ = Step(Intent.READ)
@@ -59,6 +71,7 @@ class Actor:
     own_label: str | None = None
     """Its pod runs only while this label is `true`."""
     resumes_after_restart: bool = True
+    on_timeout: Timeout = Timeout.GIVES_UP
 
 
 def admin(patch: LabelPatch) -> Actor:
@@ -106,12 +119,13 @@ def upgrade_controller() -> Actor:
 
 
 def _writes(
-    intent: Intent, value: Callable[[str], str], always: Iterable[str], if_set: Iterable[str] = ()
+    intent: Intent, value: Callable[[str], str], always: tuple[str, ...], if_set: tuple[str, ...] = ()
 ) -> Step:
     def patch(seen: Snapshot) -> LabelPatch:
         return {key: value(seen.get(key, "")) for key in (*always, *filter(seen.get, if_set))}
 
-    return Step(intent, patch)
+    awaited = tuple(key for key in (*always, *if_set) if key not in _NEVER_AWAITED)
+    return Step(intent, patch, awaited if intent is Intent.PAUSE else ())
 
 
 def _appending(pause: str) -> tuple[Callable[[str], str], Callable[[str], str]]:
@@ -139,7 +153,14 @@ def driver_manager(host: str = "driver", *, driver_loaded: bool = True) -> Actor
     pauses = (_writes(Intent.PAUSE, paused, always, if_set), _writes(Intent.PAUSE, paused, (), dra_driver))
     resume = _writes(Intent.RESUME, resumed, always + dra_driver, if_set)
     steps = (READ, *(pauses if driver_loaded else ()), resume)
-    return Actor("driver manager", f"nvidia-{host}", steps, DRIVER_PAUSE, deploy(host)[0])
+    return Actor(
+        "driver manager",
+        f"nvidia-{host}",
+        steps,
+        DRIVER_PAUSE,
+        deploy(host)[0],
+        on_timeout=Timeout.STARTS_AGAIN,
+    )
 
 
 def mig_manager(*, applied: bool = False, read_fails: bool = False) -> Actor:
@@ -164,4 +185,11 @@ def cc_manager() -> Actor:
     keys = deploy("vfio-manager vgpu-manager sandbox-validator sandbox-device-plugin vgpu-device-manager")
     paused, resumed = _appending(CC_PAUSE)
     steps = (READ, _writes(Intent.PAUSE, paused, keys), _writes(Intent.RESUME, resumed, keys))
-    return Actor("CC manager", "nvidia-cc-manager", steps, CC_PAUSE, deploy("cc-manager")[0])
+    return Actor(
+        "CC manager",
+        "nvidia-cc-manager",
+        steps,
+        CC_PAUSE,
+        deploy("cc-manager")[0],
+        on_timeout=Timeout.GOES_ON,
+    )

@@ -1,5 +1,6 @@
 """`gpuwarden explain`"""
 
+import json
 from collections.abc import Sequence
 
 import click
@@ -8,12 +9,14 @@ from gpuwarden.commands.fleet_options import (
     files_option,
     namespace_option,
     open_source,
+    output_option,
     read_node,
     survey_of,
     target_options,
 )
 from gpuwarden.commands.options import config_option
-from gpuwarden.fleet.explanation import print_explanation
+from gpuwarden.commands.progress import reading
+from gpuwarden.fleet.explanation import explanation_of, print_told
 from gpuwarden.fleet.target import Target
 from gpuwarden.fleet.terminal import stdout_console
 from webhook.config import Config
@@ -24,11 +27,24 @@ from webhook.config import Config
 @files_option
 @target_options
 @namespace_option
+@output_option
 @config_option
-def explain(node: str, files: Sequence[str], target: Target, namespace: str | None, config: Config) -> None:
-    """Say why each operand runs on NODE or does not, and how to cure what is wrong.
+def explain(
+    node: str,
+    files: Sequence[str],
+    target: Target,
+    namespace: str | None,
+    config: Config,
+    output: str = "table",
+) -> None:
+    """Say whether NODE serves its GPUs, why not, and how to cure what is wrong.
 
     Exits 2 if it could not look.
     """
     survey = survey_of(open_source(files, target), config, namespace, target)
-    print_explanation(stdout_console(), survey, read_node(survey, node))
+    with reading(survey):
+        told = explanation_of(survey, read_node(survey, node))
+    if output == "json":
+        click.echo(json.dumps(told, indent=2))
+    else:
+        print_told(stdout_console(), told)

@@ -8,13 +8,16 @@ import click
 from pydantic import TypeAdapter, ValidationError
 
 from gpuwarden.fleet.nodes import Node
+from gpuwarden.fleet.resources import Source
 from gpuwarden.fleet.saved import SavedSource
-from gpuwarden.fleet.source import ClusterSource, Source
+from gpuwarden.fleet.selectors import SelectorError, parse_selector
+from gpuwarden.fleet.source import ClusterSource
 from gpuwarden.fleet.survey import NoSuchNodeError, Survey
 from gpuwarden.fleet.target import Target
+from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.documents import DocumentError
-from kubeio.logs import shorten
+from kubeio.logs import printable
 from webhook.config import Config
 from webhook.findings import shown
 from webhook.settings import Namespace
@@ -29,6 +32,14 @@ def _valid_namespace(_context: click.Context, _parameter: click.Parameter, name:
         raise CommandError(
             f"--operator-namespace: {shown(name)} is no namespace's name", COULD_NOT_LOOK
         ) from error
+
+
+def _valid_selector(_context: click.Context, _parameter: click.Parameter, selector: str) -> str:
+    try:
+        parse_selector(selector)
+    except SelectorError as error:
+        raise CommandError(error, COULD_NOT_LOOK) from error
+    return selector.strip()
 
 
 def target_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -57,11 +68,27 @@ files_option = click.option(
     type=click.Path(allow_dash=True, readable=False),
     help="Read the output of `kubectl get -o json|yaml` in place of a cluster. `-` is stdin. Repeatable.",
 )
+selector_option = click.option(
+    "-l",
+    "--selector",
+    default="",
+    callback=_valid_selector,
+    help="Only the nodes with these labels, as for kubectl.",
+)
+output_option = click.option(
+    "-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True
+)
+
+
+def name_context(client: Client) -> None:
+    """A command that writes says first where to."""
+    where = f"Context {client.context}" if client.context else "The pod's own cluster"
+    click.echo(printable(f"{where}, at {client.host}"), err=True)
 
 
 def open_source(files: Sequence[str], target: Target) -> Source:
     if not files:
-        return ClusterSource(target.client())
+        return ClusterSource(target.client(), may_lag=True)
     source = SavedSource()
     try:
         for path in files:
@@ -80,10 +107,7 @@ def open_source(files: Sequence[str], target: Target) -> Source:
 
 def survey_of(source: Source, config: Config, namespace: str | None, target: Target) -> Survey:
     configured = config.operator_namespace if "operator_namespace" in config.model_fields_set else None
-    survey = Survey(source, config, namespace or configured, target)
-    if isinstance(source, SavedSource) and (kinds := source.unread_kinds):
-        survey.could_not_check(f"objects of the kinds {shorten(', '.join(kinds), 200)}", "no rule reads them")
-    return survey
+    return Survey(source, config, namespace or configured, target)
 
 
 def read_node(survey: Survey, name: str) -> Node:

@@ -16,6 +16,7 @@ from webhook.watches.catalog import CatalogCache
 from webhook.watches.claims import ClaimReader
 from webhook.watches.failures import Failures
 from webhook.watches.limit_ranges import LimitRanges
+from webhook.watches.node_pods import NodePods
 
 
 @click.command()
@@ -28,14 +29,20 @@ def serve(host: str, port: int, certificates: Certificates, config: Config) -> N
     configure_logging()
     catalog = CatalogCache(config.operator_namespace, config.reread_seconds)
     limit_ranges, failures, claims = LimitRanges(), Failures(), ClaimReader(config.reread_seconds)
-    after_fork = [catalog.start]
+    node_pods = NodePods(config.reread_seconds)
+    after_fork = [catalog.start, node_pods.start]
     # The chart grants the right to each of these only while it is needed.
     if config.action_of(Injection.PREFLIGHT) is not Action.OFF:
         after_fork += [limit_ranges.start, claims.start]
         if config.injection.avoid_failed_nodes:
             after_fork.append(failures.start)
     hooks = build_hooks(
-        config, limit_ranges=limit_ranges, catalog=catalog, failures=failures, finder=claims.finder
+        config,
+        limit_ranges=limit_ranges,
+        catalog=catalog,
+        failures=failures,
+        finder=claims.finder,
+        gpu_pods_on=node_pods.gpu_pods_on,
     )
     app = create_app(answering_probes(hooks, config), certificates.is_ready)
     run_server(app, host, port, certificates, after_fork)

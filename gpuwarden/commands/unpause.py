@@ -1,37 +1,38 @@
 """`gpuwarden unpause`"""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import click
 
-from gpuwarden.commands.fleet_options import namespace_option, read_node, survey_of, target_options
+from gpuwarden.commands.fleet_options import (
+    name_context,
+    namespace_option,
+    read_node,
+    selector_option,
+    survey_of,
+    target_options,
+)
 from gpuwarden.commands.options import config_option
-from gpuwarden.fleet.nodes import Node
-from gpuwarden.fleet.pauses import Hold, holds_on, lifted
-from gpuwarden.fleet.source import NODES, ClusterSource
-from gpuwarden.fleet.survey import Survey
+from gpuwarden.commands.progress import reading, with_bar
+from gpuwarden.fleet.source import ClusterSource
+from gpuwarden.fleet.survey import MOST_NODES_ASKED_SINGLY, Survey
 from gpuwarden.fleet.target import Target
+from gpuwarden.fleet.terminal import counted
+from gpuwarden.fleet.unpause import OvertakenError, Plan, lift, plans_for
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.errors import ApiError
 from kubeio.logs import printable
+from kubeio.updates import KeptChangingError
 from webhook.config import Config
 
 _NOT_LIFTED = 1
-_MOST_TRIES = 5
-
-
-@dataclass(frozen=True)
-class _Plan:
-    node: Node
-    holds: list[Hold]
-    kept: list[Hold]
-    changes: dict[str, tuple[str, str]]
 
 
 @click.command()
-@click.argument("node")
+@click.argument("node", required=False)
+@selector_option
+@click.option("--all", "every_node", is_flag=True, help="Every node that has a pause.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @click.option("--dry-run", is_flag=True, help="Show the change, and write nothing.")
 @click.option("--force", is_flag=True, help="Also lift pauses whose owner may still be at work.")
@@ -39,67 +40,95 @@ class _Plan:
 @namespace_option
 @config_option
 def unpause(
-    node: str,
+    node: str | None,
     yes: bool,
     dry_run: bool,
     force: bool,
     target: Target,
     namespace: str | None,
     config: Config,
+    selector: str = "",
+    every_node: bool = False,
 ) -> None:
-    """Lift the abandoned pauses on NODE, and restore the settings under them.
+    """Lift the abandoned pauses on NODE, or on several nodes, and restore the settings under them.
 
-    Exits 1 if there are pauses and it lifts none, and 2 if it could not look or write.
+    Exits 1 if there are pauses and it lifts none, or a node changed meanwhile, and 2 if it could not look
+    or write.
     """
+    if [node is not None, bool(selector), every_node].count(True) != 1:
+        raise click.UsageError("give one of NODE, -l SELECTOR and --all")
     client = target.client()
     survey = survey_of(ClusterSource(client), config, namespace, target)
-    plan = _plan(survey, node, force)
-    if not plan.holds:
-        _say(f"{plan.node.name} has no pause.")
+    survey.selector = selector
+    with reading(survey):
+        survey.read_fleet() if node is None else read_node(survey, node)
+        plans = plans_for(survey, force)
+    name_context(client)
+    if not plans:
+        _say(_why_nothing(survey, is_one=node is not None))
         return
-    for hold in plan.holds:
-        _say(f"{'Keep' if hold in plan.kept else 'Lift'}: {hold}")
-    if not plan.changes:
+    for plan in plans:
+        _show(plan, is_named=node is None)
+    if not (plans := [plan for plan in plans if plan.changes]):
         raise CommandError("no pause is known to be abandoned; --force lifts them all the same", _NOT_LIFTED)
-    for key, (before, after) in plan.changes.items():
-        _say(f"  {key}: {before} -> {after}")
     if dry_run:
         _say("Dry run: nothing was written.")
+        _name_cordons(plans, survey)
         return
     if not yes:
-        click.confirm(printable(f"Write this to {plan.node.name}?"), abort=True)
-    _write(client, plan, lambda: _plan(survey, node, force))
-    rest = " --force lifts the rest." if plan.kept else ""
-    _say(f"Lifted {', '.join(hold.pause for hold in plan.holds if hold not in plan.kept)}.{rest}")
+        where = plans[0].node.name if len(plans) == 1 else counted(len(plans), "node")
+        click.confirm(printable(f"Write this to {where}?"), abort=True)
+    # The plan came from a full read. For many nodes, the second look may come from the API server's cache.
+    source = ClusterSource(client, may_lag=len(plans) > MOST_NODES_ASKED_SINGLY)
+    _lift_all(client, plans, survey_of(source, config, namespace, target))
 
 
-def _plan(survey: Survey, name: str, force: bool) -> _Plan:
-    """The node is read before its pods, so the lock on its version covers the verdict on the owners too."""
-    node = read_node(survey, name)
-    pods, why_unknown = survey.pods_on({node.name})
-    holds = holds_on(node.labels, None if pods is None else pods[node.name], why_unknown)
-    kept = [hold for hold in holds if not (force or hold.is_abandoned)]
-    patch = lifted(node.labels, [hold for hold in holds if hold not in kept])
-    return _Plan(node, holds, kept, {key: (node.labels[key], value) for key, value in patch.items()})
+def _why_nothing(survey: Survey, is_one: bool) -> str:
+    if is_one:
+        return f"{survey.nodes[0].name} has no pause."
+    if survey.selector and not survey.nodes:
+        return f"No GPU node matches the selector {survey.selector}."
+    return f"No pause on {counted(len(survey.nodes), 'GPU node')}."
 
 
-def _write(client: Client, agreed: _Plan, plan_again: Callable[[], _Plan]) -> None:
-    """Owners are judged anew for each try: one may have come back while the question was open."""
-    for _ in range(_MOST_TRIES):
-        plan = plan_again()
-        if plan.changes != agreed.changes:
-            raise CommandError(
-                "the pauses or their owners have changed, so nothing was written; run it again", _NOT_LIFTED
-            )
-        labels = {key: after for key, (_, after) in plan.changes.items()}
-        patch = {"metadata": {"resourceVersion": plan.node.version, "labels": labels}}
-        try:
-            client.patch(f"{NODES.path('v1')}/{plan.node.name}", patch)
-            return
-        except ApiError as error:
-            if error.status != 409:
-                raise
-    raise CommandError("the node keeps changing, so nothing was written; run it again", _NOT_LIFTED)
+def _show(plan: Plan, is_named: bool) -> None:
+    indent = "  " * is_named
+    if is_named:
+        _say(plan.node.name)
+    for hold in plan.holds:
+        _say(f"{indent}{'Lift' if hold in plan.lifting else 'Keep'}: {hold}")
+    for key, (before, after) in plan.changes.items():
+        _say(f"{indent}  {key}: {before} -> {after}")
+
+
+def _lift_all(client: Client, plans: Sequence[Plan], survey: Survey) -> None:
+    done, failures = [], []
+    try:
+        for plan in with_bar(plans, "Lifting"):
+            try:
+                lift(client, plan, survey)
+                done.append(plan)
+            except (OvertakenError, KeptChangingError, ApiError) as error:
+                if isinstance(error, ApiError) and not done:
+                    raise
+                failures.append(f"{plan.node.name}: {error}")
+    finally:
+        if done:
+            pauses = ", ".join(dict.fromkeys(hold.pause for plan in done for hold in plan.lifting))
+            where = f" on {counted(len(done), 'node')}" if len(plans) > 1 else ""
+            has_rest = any(len(plan.lifting) < len(plan.holds) for plan in done)
+            _say(f"Lifted {pauses}{where}.{' --force lifts the rest.' * has_rest}")
+            _name_cordons(done, survey)
+    for failure in failures[:-1]:
+        click.echo(printable(f"Error: {failure}"), err=True)
+    if failures:
+        raise CommandError(failures[-1], _NOT_LIFTED)
+
+
+def _name_cordons(plans: Sequence[Plan], survey: Survey) -> None:
+    for name in (plan.node.name for plan in plans if plan.leaves_cordon):
+        _say(f"{name} is still cordoned, perhaps by the driver manager. Once its driver works, run:")
+        _say(f"  {survey.cures.kubectl('uncordon', name)}")
 
 
 def _say(line: str) -> None:

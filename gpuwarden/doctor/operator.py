@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from gpuwarden.doctor.results import Result, Status
 from gpuwarden.fleet.operator import OWN_SELECTORS, find_operator
-from gpuwarden.fleet.source import DEPLOYMENTS, ClusterSource
+from gpuwarden.fleet.resources import DEPLOYMENTS
+from gpuwarden.fleet.source import ClusterSource
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from webhook.probe import Answer

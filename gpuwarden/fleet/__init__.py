@@ -1,1 +1,1 @@
-"""What `audit`, `explain` and `unpause` share. They need nothing installed in the cluster."""
+"""A cluster's objects, the checks over them, and the plans that cure them. None needs anything installed."""

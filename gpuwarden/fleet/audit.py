@@ -1,25 +1,46 @@
-"""Runs the checks over a survey. Another source of findings is one more entry in `FLEET_CHECKS`."""
+"""Runs the checks over a fleet. Another source of findings is one more entry in `FLEET_CHECKS`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuwarden.fleet import agent_checks, label_checks, pod_checks, state_checks
+from gpuwarden.fleet import (
+    agent_checks,
+    label_checks,
+    layout_checks,
+    operator_checks,
+    pod_checks,
+    service_checks,
+    state_checks,
+    upgrade_checks,
+)
+from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.problems import Check, Problem
-from gpuwarden.fleet.survey import Survey
 from webhook.outcomes import Action, Severity
 
-# These read only `survey.nodes`, so `explain` runs them for its one node.
+# These are about the fleet's nodes alone, so `explain` runs them for its one node.
 NODE_CHECKS: Sequence[Check] = (
     label_checks.node_labels,
     state_checks.pauses,
     state_checks.states,
     agent_checks.agent_reports,
     agent_checks.absent_agents,
+    service_checks.operands,
+    service_checks.gpus_on_offer,
+    layout_checks.layouts_in_effect,
+    upgrade_checks.upgrades,
+    operator_checks.nodes_of_the_operator,
+    operator_checks.labels_without_operator,
+    pod_checks.affinities_on_health,
 )
-FLEET_CHECKS: Sequence[Check] = (*NODE_CHECKS, label_checks.pool_templates, pod_checks.injections)
+FLEET_CHECKS: Sequence[Check] = (
+    *NODE_CHECKS,
+    operator_checks.cluster_policy,
+    label_checks.pool_templates,
+    pod_checks.injections,
+)
 
 
-def find_problems(survey: Survey, checks: Sequence[Check]) -> list[Problem]:
+def find_problems(survey: Fleet, checks: Sequence[Check]) -> list[Problem]:
     """Faults first. `trial` is ignored: it is there to spare writes, and an audit refuses none."""
     problems = [
         replace(problem, severity=Severity.WARNING) if action is Action.WARN else problem
@@ -27,6 +48,8 @@ def find_problems(survey: Survey, checks: Sequence[Check]) -> list[Problem]:
         for problem in check(survey)
         if (action := survey.config.rules.get(problem.rule)) is not Action.OFF
     ]
+    if survey.selector and not survey.nodes and not survey.pools:
+        survey.could_not_check("any node", f"no GPU node or template matches the selector {survey.selector}")
     return sorted(problems, key=lambda each: (each.severity is not Severity.FAULT, each.rule, each.name))
 
 

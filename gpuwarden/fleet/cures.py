@@ -3,23 +3,35 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
-from gpuwarden.fleet.target import Target
-from webhook.policy.catalog import ClusterPolicy
+from gpuwarden.fleet.pods import OperandPod
+from gpuwarden.fleet.troubles import Symptom
+from webhook.policy.cluster_policy import ClusterPolicy
+
+
+class Aim(Protocol):
+    @property
+    def flags(self) -> list[str]:
+        """What points `kubectl` or `gpuwarden` at the cluster."""
 
 
 @dataclass(frozen=True)
 class Cures:
     namespace: str
-    target: Target
+    target: Aim | None = None
     given_namespace: str | None = None
 
+    @property
+    def _flags(self) -> list[str]:
+        return self.target.flags if self.target else []
+
     def kubectl(self, *arguments: str) -> str:
-        return shlex.join(["kubectl", *self.target.flags, *arguments])
+        return shlex.join(["kubectl", *self._flags, *arguments])
 
     def gpuwarden(self, *arguments: str) -> str:
         namespace = [f"--operator-namespace={self.given_namespace}"] if self.given_namespace else []
-        return shlex.join(["gpuwarden", *arguments, *self.target.flags, *namespace])
+        return shlex.join(["gpuwarden", *arguments, *self._flags, *namespace])
 
     def relabel(self, node: str, patch: Mapping[str, str | None]) -> str:
         changes = [f"{key}-" if value is None else f"{key}={value}" for key, value in patch.items()]
@@ -30,7 +42,15 @@ class Cures:
         selector = f"--field-selector=spec.nodeName={node},spec.serviceAccountName={account}"
         return self.kubectl("delete", "pod", "-n", self.namespace, selector)
 
+    def look_at(self, pod: OperandPod) -> str:
+        """Its log if the container in trouble has run, and otherwise its events."""
+        if (trouble := pod.trouble) and trouble.has_log:
+            previous = ["--previous"] if trouble.symptom is Symptom.CRASH_LOOP and trouble.restarts else []
+            return self.kubectl("logs", "-n", self.namespace, pod.name, "-c", trouble.container, *previous)
+        return self.kubectl("describe", "pod", "-n", self.namespace, pod.name)
+
     def mixed_strategy(self, policy: ClusterPolicy | None) -> str:
+        """It renames the MIG resources of every node, so no finding offers it."""
         name = policy.name if policy else "cluster-policy"
         patch = '{"spec":{"mig":{"strategy":"mixed"}}}'
         return self.kubectl("patch", "clusterpolicies.nvidia.com", name, "--type=merge", "-p", patch)

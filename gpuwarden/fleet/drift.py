@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+from gpuwarden.fleet.troubles import PULL_FAILURES
 from kubeio.objects import Json
 from webhook.config import Config
 from webhook.findings import shown
+from webhook.inject.bounds import BoundsByNamespace
 from webhook.inject.claims import Find
 from webhook.inject.facts import NO_FACTS, Facts
 from webhook.inject.hook import find_injections
@@ -16,12 +18,11 @@ from webhook.inject.takeover import AGENT, SUBCOMMAND_OF
 from webhook.inject.vgpu import COMPONENT, extra_variables
 from webhook.outcomes import Action
 from webhook.rules import Injection
-from webhook.watches.limit_ranges import LimitRanges
-
-_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
 
-def missed(pod: Pod, config: Config, limit_ranges: LimitRanges, find: Find | None = None) -> Iterator[str]:
+def missed(
+    pod: Pod, config: Config, limit_ranges: BoundsByNamespace, find: Find | None = None
+) -> Iterator[str]:
     """Without `find`, a pod that claims its GPU through DRA is not known to have missed anything."""
     facts = Facts(finder=lambda: find) if find else NO_FACTS
     for finding in find_injections(pod, config, limit_ranges, facts):
@@ -35,7 +36,7 @@ def pull_failures(pod: Pod, waiting: Mapping[str, str]) -> Iterator[str]:
     """`waiting` holds the reason of each container that waits."""
     for injection in sorted(USES_OUR_IMAGE):
         for container in _containers_of(injection, pod):
-            if waiting.get(container.name) in _PULL_FAILURES:
+            if waiting.get(container.name) in PULL_FAILURES:
                 yield f"{shown(container.name)} cannot pull {container.image}"
 
 

@@ -1,4 +1,4 @@
-"""Everything about one node, for a person."""
+"""Everything about one node, as JSON or for a person."""
 
 from collections.abc import Iterator
 
@@ -8,39 +8,108 @@ from gpulabels import keys
 from gpulabels.settings import STATE_KEY_OF
 from gpulabels.upgrade import UPGRADE_REQUIRED
 from gpuwarden.fleet.audit import NODE_CHECKS, find_problems
+from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import AGENT_CONDITIONS, Node
-from gpuwarden.fleet.reasons import operand_reasons, workload_of
-from gpuwarden.fleet.survey import Survey
-from gpuwarden.fleet.terminal import Command, plain, say, section, table
+from gpuwarden.fleet.reasons import DOES_NOT_APPLY, operand_reasons
+from gpuwarden.fleet.report import item_of
+from gpuwarden.fleet.service import Service, State, service_of
+from gpuwarden.fleet.terminal import STATE_STYLES, Command, plain, say, section, table
+from kubeio.objects import Json
 from webhook.findings import shown
+from webhook.policy.cluster_policy import workload_of
+
+_FORMAT_VERSION = 1
 
 
-def print_explanation(console: Console, survey: Survey, node: Node) -> None:
-    problems = find_problems(survey, NODE_CHECKS)
-    policy = survey.catalog.policy
-    pods, why_unknown = survey.pods_on({node.name})
-    if pods is None:
-        survey.could_not_check("the operands' pods", why_unknown)
+def explanation_of(fleet: Fleet, node: Node) -> Json:
+    problems, service = find_problems(fleet, NODE_CHECKS), service_of(node, fleet)
+    policy, pods = fleet.catalog.policy, fleet.operand_pods[0]
+    reasons = operand_reasons(node.labels, policy, None if pods is None else pods[node.name])
+    return {
+        "version": _FORMAT_VERSION,
+        "node": node.name,
+        "summary": _summary(node.name, service),
+        "state": service.state,
+        "cause": service.cause or None,
+        "gpus": {
+            "present": service.supply.present,
+            "onOffer": service.gpus_on_offer,
+            "resources": service.supply.resources,
+        },
+        "product": node.labels.get(keys.GPU_PRODUCT),
+        "managedByOperator": node.is_managed,
+        "workload": workload_of(node.labels, policy) if node.is_managed else None,
+        "ready": node.ready.status if node.ready else None,
+        "cordoned": node.is_cordoned,
+        "taints": list(map(str, node.taints)),
+        "allocatable": node.allocatable,
+        "operands": [reason._asdict() for reason in reasons] if node.is_managed else [],
+        "pauses": list(map(str, fleet.holds.get(node.name, ()))),
+        "config": list(_configs(node)),
+        "agent": list(_conditions(node)),
+        "findings": [{"rule": each.rule, **item_of(each)} for each in problems],
+        "notChecked": list(fleet.unchecked),
+    }
 
-    product = node.labels.get(keys.GPU_PRODUCT, "GPU model unknown")
-    say(console, f"Node {node.name}", "bold")
-    say(console, f"{product}, {workload_of(node.labels, policy)} workload")
-    say(console)
-    operands = table("Operand", "State", "Why")
-    for reason in operand_reasons(node.labels, policy, None if pods is None else pods[node.name]):
-        operands.add_row(*map(plain, reason))
-    console.print(operands)
 
-    section(console, "Pauses", map(str, survey.holds.get(node.name, ())))
-    section(console, "Config", _configs(node))
-    section(console, "Agent", _conditions(node))
+def _summary(name: str, service: Service) -> str:
+    supply = service.supply
+    gpus = f"its {supply.present} physical GPU{'s' * (supply.present != 1)}" if supply.present else "its GPUs"
+    if service.state is State.UNKNOWN:
+        return f"Whether {name} serves {gpus} cannot be told, because {service.cause}."
+    if not service.is_open or not supply.resources:
+        return f"{name} does not serve {gpus}, because {service.cause}."
+    share = f"{supply.offered} of " if supply.present else "some of " if supply.shortfall else ""
+    resources = ", ".join(f"{count} {resource}" for resource, count in supply.resources.items())
+    joint = "because" if service.state is State.PARTLY_SERVING else "but"
+    return f"{name} serves {share}{gpus}, as {resources}" + (
+        f", {joint} {service.cause}." if service.cause else "."
+    )
+
+
+def print_explanation(console: Console, survey: Fleet, node: Node) -> None:
+    print_told(console, explanation_of(survey, node))
+
+
+def print_told(console: Console, told: Json) -> None:
+    say(console, told["summary"], f"bold {STATE_STYLES[told['state']]}")
+    section(console, "Node", _facts(told))
+    if shown_operands := [each for each in told["operands"] if each["state"] != DOES_NOT_APPLY]:
+        operands = table("Operand", "State", "Why")
+        for reason in shown_operands:
+            operands.add_row(*map(plain, reason.values()))
+        say(console)
+        console.print(operands)
+    if folded := len(told["operands"]) - len(shown_operands):
+        say(console, f"{folded} more operands do not apply to this node; -o json says why.", "dim")
+    for heading in ("Pauses", "Config", "Agent"):
+        section(console, heading, told[heading.lower()])
     findings = [
         line
-        for each in problems
-        for line in (f"{each.severity} [{each.rule}] {each.message}", Command(f"    {each.command}"))
+        for each in told["findings"]
+        for line in (
+            f"{each['severity']} [{each['rule']}] {_subject(each)}{each['message']}",
+            Command(f"    {each['command']}"),
+        )
     ]
     section(console, "Findings", findings or ["none"])
-    section(console, "Not checked", survey.unchecked)
+    section(console, "Not checked", told["notChecked"])
+
+
+def _subject(finding: Json) -> str:
+    return "" if finding["kind"] == "Node" else f"{finding['kind']} {finding['name']}: "
+
+
+def _facts(told: Json) -> Iterator[str]:
+    manager = (
+        f"{told['workload']} workload" if told["managedByOperator"] else "no GPU Operator manages this node"
+    )
+    yield f"{told['product'] or 'GPU model unknown'}, {manager}"
+    yield f"Ready: {told['ready'] or 'not reported'}"
+    yield f"Cordoned: {'yes' if told['cordoned'] else 'no'}"
+    yield f"Taints: {', '.join(told['taints']) or 'none'}"
+    counts = ", ".join(f"{count} {name}" for name, count in (told["allocatable"] or {}).items())
+    yield f"Allocatable: {'not reported' if told['allocatable'] is None else counts or 'no GPU resource'}"
 
 
 def _configs(node: Node) -> Iterator[str]:

@@ -1,73 +1,87 @@
 """The policy's rules over nodes and over the templates that nodes are born from."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from gpulabels.deploy import paused_keys
 from gpulabels.keys import NVIDIA_PREFIX, Labels
+from gpuwarden.fleet.model import Fleet
+from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.problems import Problem
-from gpuwarden.fleet.saved import required_values
+from gpuwarden.fleet.resources import TEMPLATES
 from gpuwarden.fleet.selectors import parse_selector
-from gpuwarden.fleet.source import NODE_POOLS
-from gpuwarden.fleet.survey import Survey
-from kubeio.objects import Json, dig
+from gpuwarden.fleet.templates import Template
+from gpuwarden.fleet.troubles import Symptom
 from webhook.outcomes import Severity
-from webhook.policy.flaws import Flaw
+from webhook.policy.flaws import Flaw, flaw
 from webhook.policy.judge import flaws_of
 from webhook.rules import AuditRule, PolicyRule
 
 
-def node_labels(survey: Survey) -> Iterator[Problem]:
+def node_labels(survey: Fleet) -> Iterator[Problem]:
     for node in survey.nodes:
-        for flaw in _checked(survey, flaws_of(node.labels, node.name, survey.catalog)):
-            if flaw.rule == PolicyRule.MIG_STRATEGY:
-                command = survey.cures.mixed_strategy(survey.catalog.policy)
-            elif flaw.fix:
-                command = survey.cures.relabel(node.name, flaw.fix)
+        for found in _checked(survey, survey.flaws[node.name]):
+            if found.fix:
+                command = survey.cures.relabel(node.name, found.fix)
             else:
                 command = survey.cures.kubectl("get", "configmaps", "-n", survey.cures.namespace)
-            yield Problem(flaw.rule, flaw.severity, node.name, flaw.message, command)
+            if found.rule == PolicyRule.VALIDATOR_NEEDED:
+                found = _by_its_pods(found, node, survey)
+            yield Problem(found.rule, found.severity, node.name, found.message, command)
 
 
-def pool_templates(survey: Survey) -> Iterator[Problem]:
-    """Labels given at registration never reach the webhook."""
-    with survey.if_allowed("Karpenter's NodePools"):
-        for pool in survey.source.items(NODE_POOLS):
-            name = pool["metadata"]["name"]
-            selected = parse_selector(survey.selector)
-            label_sets = [
-                each for each in _label_sets(pool) if selected({"karpenter.sh/nodepool": name, **each})
-            ]
-            survey.pools += bool(label_sets)
-            command = survey.cures.kubectl("edit", "nodepools.karpenter.sh", name)
-            flaws = (flaw for labels in label_sets for flaw in _template_flaws(labels, survey))
-            yield from dict.fromkeys(
-                Problem(flaw.rule, flaw.severity, name, flaw.message, command, NODE_POOLS.kind)
-                for flaw in _checked(survey, flaws)
-            )
-
-
-def _label_sets(pool: Json) -> list[Labels]:
-    """The labels that every node gets, and then those with each value that a requirement leaves open."""
-    required = required_values(pool)
-    fixed = {key: values[0] for key, values in required if len(values) == 1}
-    fixed |= dig(pool, "spec", "template", "metadata", "labels") or {}
-    choices = [{**fixed, key: value} for key, values in required if key not in fixed for value in values]
-    return [fixed, *choices]
-
-
-def _template_flaws(labels: Labels, survey: Survey) -> Iterator[Flaw]:
-    yield from flaws_of(
-        {k: v for k, v in labels.items() if k.startswith(NVIDIA_PREFIX)}, None, survey.catalog
+def _by_its_pods(found: Flaw, node: Node, fleet: Fleet) -> Flaw:
+    """An operand needs its validator only to start, so one that runs already goes on."""
+    pods = (fleet.operand_pods[0] or {}).get(node.name, ())
+    waiting = sorted(
+        {
+            str(pod.operand)
+            for pod in pods
+            if pod.operand in found.causes and pod.trouble and pod.trouble.symptom is Symptom.WAITING
+            if not pod.is_initialised
+        }
     )
+    if waiting:
+        problem = f'{found.key} is "false", and {", ".join(waiting)} cannot start without its files'
+        return replace(found, severity=Severity.FAULT, problem=problem)
+    return replace(found, severity=Severity.WARNING, problem=f"{found.problem}, at its next start")
+
+
+def templates_of(fleet: Fleet) -> list[Template]:
+    """With only the label sets that the fleet's selector selects."""
+    selected = parse_selector(fleet.selector)
+    return [
+        replace(template, label_sets=label_sets)
+        for resource in TEMPLATES
+        for template in fleet.records(resource) or ()
+        if (label_sets := tuple(filter(selected, template.label_sets)))
+    ]
+
+
+def pool_templates(survey: Fleet) -> Iterator[Problem]:
+    templates = templates_of(survey)
+    survey.pools = len(templates)
+    for template in templates:
+        resource, scope = template.resource, ["-n", template.namespace] if template.namespace else []
+        command = survey.cures.kubectl("edit", f"{resource.plural}.{resource.group}", template.name, *scope)
+        flaws = (each for labels in template.label_sets for each in _template_flaws(labels, survey))
+        yield from dict.fromkeys(
+            Problem(each.rule, each.severity, str(template), each.message, command, resource.kind)
+            for each in _checked(survey, flaws)
+        )
+
+
+def _template_flaws(labels: Labels, fleet: Fleet) -> Iterator[Flaw]:
+    nvidias = {key: value for key, value in labels.items() if key.startswith(NVIDIA_PREFIX)}
+    yield from flaws_of(nvidias, None, fleet.catalog)
     for pause, keys in paused_keys(labels).items():
         problem = f"{', '.join(keys)} would start as {pause}, which no manager has laid"
-        cure = "take the pause out of the template"
-        yield Flaw(AuditRule.PAUSE_ABANDONED, Severity.FAULT, keys[0], frozenset(keys), problem, cure)
+        yield flaw(AuditRule.PAUSE_ABANDONED, keys[0], pause, problem, "take the pause out of the template")
 
 
-def _checked(survey: Survey, flaws: Iterable[Flaw]) -> Iterator[Flaw]:
-    for flaw in flaws:
-        if flaw.severity is Severity.UNCHECKED:
-            survey.could_not_check(f"the names in {flaw.key}", flaw.cure)
+def _checked(fleet: Fleet, flaws: Iterable[Flaw]) -> Iterator[Flaw]:
+    for each in flaws:
+        if each.severity is Severity.UNCHECKED:
+            fleet.could_not_check(f"the names in {each.key}", each.cure)
         else:
-            yield flaw
+            yield each

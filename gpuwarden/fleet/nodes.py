@@ -1,21 +1,25 @@
-"""A node, and a pod on it, cut down to what the checks read."""
+"""A node, cut down to what the checks read."""
 
+import re
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Self
 
-from gpulabels.agent import HEALTHY_CONDITION, STUCK_CONDITION
-from gpulabels.deploy import Pause
-from gpulabels.keys import DEPLOY_PREFIX, NVIDIA_PREFIX, Labels
-from kubeio.objects import Json, dig, listed
-from webhook.writers import PAUSE_OF, WriterTable
+from gpulabels.agent import HEALTHY_CONDITION, INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION, STUCK_CONDITION
+from gpulabels.keys import NVIDIA_PREFIX, Labels, is_deploy_key
+from gpulabels.operands import ALL_OPERANDS
+from gpulabels.resources import device_count, is_gpu_resource, may_be_gpu_resource
+from gpuwarden.fleet.taints import CORDON, Taint
+from kubeio.objects import Json, dig, listed, mapping, moment
 
 AGENT_CONDITIONS = (HEALTHY_CONDITION, STUCK_CONDITION)
-_DRIVER_MANAGER = "k8s-driver-manager"
-_AWAITED_FILE = "/vgpu-manager-ready"
+
+# A display controller of NVIDIA's, in any of the spellings that NFD can be configured to give it.
+_NFD_GPU = re.compile(r"feature\.node\.kubernetes\.io/pci-(03(0[02])?_)?10de(_\w+)?\.present")
+_KEPT_ANNOTATIONS = ("gpuwarden.dev/", NVIDIA_PREFIX)
+_LARGE_ANNOTATIONS = (INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +27,19 @@ class Condition:
     status: str
     message: str
     heartbeat: datetime | None
+    reason: str = ""
+    since: datetime | None = None
+
+    @classmethod
+    def of(cls, condition: Json) -> Self:
+        reason = str(condition.get("reason") or "")
+        return cls(
+            str(condition.get("status")),
+            sys.intern(str(condition.get("message") or reason or "no reason is given")),
+            moment(condition, "lastHeartbeatTime"),
+            sys.intern(reason),
+            moment(condition, "lastTransitionTime"),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,81 +51,97 @@ class Node:
     conditions: Mapping[str, Condition]
     """Only the agent's."""
     kubelet_heartbeat: datetime | None
+    uid: str = ""
+    all_labels: Labels = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """Only the small ones of ours and of NVIDIA's."""
+    created: datetime | None = None
+    ready: Condition | None = None
+    is_cordoned: bool = False
+    cordoned_at: datetime | None = None
+    taints: tuple[Taint, ...] = ()
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    """Only the resources that may be GPUs."""
+    allocatable: Mapping[str, int] | None = None
+    """Likewise. None if the kubelet has reported none at all, as in a manifest."""
 
     @classmethod
     def of(cls, node: Json) -> Self:
         metadata = node["metadata"]
-        labels = {
-            sys.intern(key): sys.intern(value)
-            for key, value in (metadata.get("labels") or {}).items()
-            if key.startswith(NVIDIA_PREFIX)
-        }
+        labels = {sys.intern(key): sys.intern(value) for key, value in mapping(metadata, "labels").items()}
         conditions = {
-            each["type"]: Condition(
-                str(each.get("status")),
-                str(each.get("message") or each.get("reason") or "no reason is given"),
-                _time(each.get("lastHeartbeatTime")),
-            )
+            each["type"]: Condition.of(each)
             for each in listed(node, "status", "conditions")
             if dig(each, "type") in ("Ready", *AGENT_CONDITIONS)
         }
-        ready = conditions.pop("Ready", None)
-        version = str(metadata.get("resourceVersion", ""))
-        return cls(metadata["name"], version, labels, conditions, ready.heartbeat if ready else None)
-
-
-@dataclass(frozen=True, slots=True)
-class OperandPod:
-    name: str
-    phase: str
-    operand: str | None
-    """By the deploy label that it selects."""
-    pause: Pause | None
-    """The pause that a manager in this pod lays."""
-    driver_manager_done: bool
-    awaits_validator: bool
-    """It has not got past a loop that waits for the sandbox validator's file."""
-
-    @classmethod
-    def of(cls, pod: Json, writers: WriterTable) -> Self:
-        selector = dig(pod, "spec", "nodeSelector")
-        keys = [
-            key
-            for key in map(str, selector if isinstance(selector, dict) else ())
-            if key.startswith(DEPLOY_PREFIX)
-        ]
-        writer = writers.of_account(str(dig(pod, "spec", "serviceAccountName")))
-        pause = PAUSE_OF.get(writer) if writer else None
-        inits = listed(pod, "spec", "initContainers")
-        if any(dig(each, "name") == _DRIVER_MANAGER for each in inits):
-            pause = Pause.DRIVER
-        awaits = any(
-            _AWAITED_FILE in str([dig(each, "command"), dig(each, "args")])
-            and not _has_completed(pod, dig(each, "name"))
-            for each in inits
+        ready, taints = conditions.pop("Ready", None), listed(node, "spec", "taints")
+        allocatable = dig(node, "status", "allocatable")
+        return cls(
+            metadata["name"],
+            str(metadata.get("resourceVersion", "")),
+            {key: value for key, value in labels.items() if key.startswith(NVIDIA_PREFIX)},
+            conditions,
+            ready.heartbeat if ready else None,
+            str(metadata.get("uid", "")),
+            labels,
+            {
+                sys.intern(key): str(value)
+                for key, value in mapping(metadata, "annotations").items()
+                if str(key).startswith(_KEPT_ANNOTATIONS) and key not in _LARGE_ANNOTATIONS
+            },
+            moment(metadata, "creationTimestamp"),
+            ready,
+            dig(node, "spec", "unschedulable") is True,
+            next((moment(each, "timeAdded") for each in taints if dig(each, "key") == CORDON), None),
+            tuple(map(Taint.of, taints)),
+            _gpu_resources(dig(node, "status", "capacity")),
+            None if allocatable is None else _gpu_resources(allocatable),
         )
-        phase = str(dig(pod, "status", "phase") or "Pending")
-        operand = keys[0].removeprefix(DEPLOY_PREFIX) if keys else None
-        name = str(dig(pod, "metadata", "name"))
-        return cls(name, phase, operand, pause, _has_completed(pod, _DRIVER_MANAGER), awaits)
 
     @property
-    def has_ended(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
+    def is_ready(self) -> bool:
+        """True too where the input does not say."""
+        return self.ready is None or self.ready.status == "True"
+
+    @property
+    def has_failed(self) -> bool:
+        return (health := self.conditions.get(HEALTHY_CONDITION)) is not None and health.status == "False"
+
+    @property
+    def started(self) -> datetime | None:
+        """When it joined, or last went down or came up."""
+        return max(filter(None, (self.created, self.ready.since if self.ready else None)), default=None)
+
+    @property
+    def is_managed(self) -> bool:
+        """By the GPU Operator, as far as labels show."""
+        return any(map(is_deploy_key, self.labels))
+
+    @property
+    def starting_labels(self) -> list[str]:
+        """The deploy labels that would start an operand. The switch for all operands starts none."""
+        return sorted(
+            key
+            for key, value in self.labels.items()
+            if is_deploy_key(key) and key != ALL_OPERANDS and value != "false"
+        )
+
+    @property
+    def has_gpu_on_bus(self) -> bool:
+        return any(
+            "10de" in key and value == "true" and _NFD_GPU.fullmatch(key)
+            for key, value in self.all_labels.items()
+        )
+
+    @property
+    def is_gpu_node(self) -> bool:
+        has_capacity = any(count and is_gpu_resource(name) for name, count in self.capacity.items())
+        return bool(self.labels or self.conditions or has_capacity or self.has_gpu_on_bus)
 
 
-def _has_completed(pod: Json, init_container: str) -> bool:
-    exits = [
-        dig(each, "state", "terminated", "exitCode")
-        for each in listed(pod, "status", "initContainerStatuses")
-        if dig(each, "name") == init_container
-    ]
-    # After a reboot a pod can be Running while its init containers run again.
-    return exits == [0] if exits else dig(pod, "status", "phase") == "Running"
-
-
-def _time(text: Any) -> datetime | None:
-    with suppress(TypeError, ValueError):
-        moment = datetime.fromisoformat(text)
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return None
+def _gpu_resources(resources: Any) -> dict[str, int]:
+    return {
+        sys.intern(str(name)): device_count(quantity)
+        for name, quantity in mapping(resources).items()
+        if may_be_gpu_resource(str(name))
+    }

@@ -1,11 +1,10 @@
 """Finds the GPU Operator's namespace."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from gpuwarden.fleet.source import ACCOUNTS, DEPLOYMENTS, PODS, POLICIES, Resource, Source
+from gpuwarden.fleet.resources import ACCOUNTS, DEPLOYMENTS, PODS, POLICIES, Resource, Source
 from kubeio.errors import ApiError
 from kubeio.objects import dig
 from webhook.writers import WriterTable
@@ -19,6 +18,8 @@ class OperatorPlace:
     namespace: str | None
     problem: str = ""
     """Why the namespace is None."""
+    is_absent: bool = False
+    """Every place was looked at, and there is no operator."""
 
 
 def find_operator(
@@ -41,18 +42,24 @@ def find_operator(
     ]
     if given or not source.is_live:
         clues += [partial(_with_account, source, kind, given, table) for kind in (ACCOUNTS, PODS)]
+    failures: list[ApiError] = []
     for clue in clues:
-        with suppress(ApiError):  # Few people may list all of these.
+        try:
             found = sorted({each for each in clue() if each and isinstance(each, str)})
-            if given in found or (not given and len(found) == 1):
-                return OperatorPlace(given or found[0])
-            if found and not given:
-                several = f"the GPU Operator seems to be in {' and '.join(found)}"
-                return OperatorPlace(None, f"{several}; choose with --operator-namespace")
+        except ApiError as error:  # Few people may list all of these.
+            failures.append(error)
+            continue
+        if given in found or (not given and len(found) == 1):
+            return OperatorPlace(given or found[0])
+        if found and not given:
+            several = f"the GPU Operator seems to be in {' and '.join(found)}"
+            return OperatorPlace(None, f"{several}; choose with --operator-namespace")
+    if outage := next((each for each in failures if each.status != 403), None):
+        return OperatorPlace(None, f"the search for the GPU Operator failed: {outage}")
     if given:
         return OperatorPlace(None, f"the GPU Operator was not found in the namespace {given}")
     advice = "name its namespace with --operator-namespace" if source.is_live else "add its pods to the input"
-    return OperatorPlace(None, f"the GPU Operator was not found; {advice}")
+    return OperatorPlace(None, f"the GPU Operator was not found; {advice}", source.is_live and not failures)
 
 
 def _reported(source: Source) -> Iterator[object]:

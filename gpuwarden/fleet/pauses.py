@@ -1,29 +1,24 @@
 """Whether the manager that laid a pause will still lift it. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from gpulabels.agent import STUCK_CONDITION
 from gpulabels.deploy import DeployValue, Pause, paused_keys
-from gpulabels.keys import (
-    CC_MODE,
-    CC_MODE_STATE,
-    DEPLOY_PREFIX,
-    MIG_CONFIG_STATE,
-    VGPU_CONFIG_STATE,
-    Labels,
-    deploy_key,
-)
-from gpuwarden.fleet.nodes import OperandPod
-
-# These two write `pending` before they pause, and a final state only when they have stopped.
-_STATE_KEYS = {Pause.MIG: MIG_CONFIG_STATE, Pause.VGPU: VGPU_CONFIG_STATE}
+from gpulabels.keys import CC_MODE, CC_MODE_STATE, DEPLOY_PREFIX, Labels, deploy_key
+from gpulabels.managers import MANAGERS
+from gpuwarden.fleet.clock import Clock
+from gpuwarden.fleet.nodes import Node
+from gpuwarden.fleet.pods import OperandPod
 
 
 class Owner(StrEnum):
     GONE = "is gone"
     FINISHED = "has finished"
     DEADLOCKED = "cannot start again"
+    STUCK = "is stuck"
+    IN_DOUBT = "may have finished"
     WORKING = "may still be at work"
     UNKNOWN = "is in an unknown state"
 
@@ -37,7 +32,7 @@ class Hold:
 
     @property
     def is_abandoned(self) -> bool:
-        return self.owner in (Owner.GONE, Owner.FINISHED, Owner.DEADLOCKED)
+        return self.owner in (Owner.GONE, Owner.FINISHED, Owner.DEADLOCKED, Owner.STUCK)
 
     @property
     def operands(self) -> str:
@@ -48,12 +43,20 @@ class Hold:
         return f"{self.pause} holds {self.operands}. {owner}: {self.evidence}"
 
 
-def holds_on(labels: Labels, pods: Sequence[OperandPod] | None, why_unknown: str = "") -> list[Hold]:
-    """`pods` are the operator's on this node, read after the labels, or None if they are not known."""
-    return [
-        Hold(pause, keys, *((Owner.UNKNOWN, why_unknown) if pods is None else _owner(pause, labels, pods)))
-        for pause, keys in paused_keys(labels).items()
-    ]
+def holds_on(
+    labels: Labels, pods: Sequence[OperandPod] | None, why_unknown: str = "", stuck: Collection[Pause] = ()
+) -> list[Hold]:
+    """`pods` are the operator's on this node, read after the labels, or None if they are not known.
+
+    `stuck` are the pauses that the node's agent has watched for too long.
+    """
+    holds = []
+    for pause, keys in paused_keys(labels).items():
+        owner, evidence = (Owner.UNKNOWN, why_unknown) if pods is None else _owner(pause, labels, pods)
+        if owner is Owner.IN_DOUBT and pause in stuck:
+            owner, evidence = Owner.STUCK, "the node's agent has seen this pause last far longer than a reset"
+        holds.append(Hold(pause, keys, owner, evidence))
+    return holds
 
 
 def _owner(pause: Pause, labels: Labels, pods: Sequence[OperandPod]) -> tuple[Owner, str]:
@@ -67,12 +70,12 @@ def _owner(pause: Pause, labels: Labels, pods: Sequence[OperandPod]) -> tuple[Ow
             return Owner.FINISHED, "its init container has completed"
         return Owner.WORKING, "its init container has not completed"
     if pause is Pause.CC:
-        # It has no `pending`, so `failed` may be from the attempt before this one.
-        if (mode := labels.get(CC_MODE)) and mode == labels.get(CC_MODE_STATE):
-            return Owner.FINISHED, f"{CC_MODE_STATE} is the desired mode"
-        return Owner.WORKING, f"its pod is there, and {CC_MODE_STATE} is not known to be the desired mode"
-    key = _STATE_KEYS[pause]
-    if (state := labels.get(key)) in ("success", "failed"):
+        # It has no `pending`, so its state may be from the change before this one.
+        if (mode := labels.get(CC_MODE)) and mode != labels.get(CC_MODE_STATE):
+            return Owner.WORKING, f"its pod is there, and {CC_MODE_STATE} is not the desired mode"
+        return Owner.IN_DOUBT, "its pod is there, and its labels look the same in mid-reset as after it"
+    key = MANAGERS[pause].state_key
+    if (state := labels.get(key)) in MANAGERS[pause].final_states:
         return Owner.FINISHED, f"{key} is {state}"
     validator = DeployValue.parse(labels.get(deploy_key("sandbox-validator"), ""))
     if pause in validator.pauses and all(pod.awaits_validator for pod in own):
@@ -92,3 +95,11 @@ def lifted(labels: Labels, holds: Sequence[Hold]) -> dict[str, str]:
         for key in hold.keys:
             changes[key] = str(DeployValue.parse(changes.get(key, labels[key])).without_pause(hold.pause))
     return dict(sorted(changes.items()))
+
+
+def stuck_pauses(node: Node, clock: Clock) -> list[Pause]:
+    """By the word of the node's agent, unless that has fallen silent."""
+    stuck = node.conditions.get(STUCK_CONDITION)
+    if stuck is None or stuck.status != "True" or (stuck.heartbeat and not clock.is_recent(stuck.heartbeat)):
+        return []
+    return [pause for pause in Pause if pause in stuck.message] or list(Pause)

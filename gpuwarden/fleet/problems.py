@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from gpuwarden.fleet.survey import Survey
-from webhook.outcomes import Severity
+from gpuwarden.fleet.model import Fleet
+from webhook.outcomes import Rule, Severity
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,4 +20,13 @@ class Problem:
     kind: str = "Node"
 
 
-Check = Callable[[Survey], Iterable[Problem]]
+def problem(rule: Rule, name: str, message: str, command: str, kind: str = "Node") -> Problem:
+    """One that has the severity of its rule."""
+    return Problem(rule, rule.severity or Severity.WARNING, name, message, command, kind)
+
+
+def warning(rule: Rule, name: str, message: str, command: str, kind: str = "Node") -> Problem:
+    return Problem(rule, Severity.WARNING, name, message, command, kind)
+
+
+Check = Callable[[Fleet], Iterable[Problem]]

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpulabels.deploy import DeployValue, Pause
-from gpulabels.keys import DEPLOY_PREFIX, GPU_PRESENT, MIG_CAPABLE, WORKLOAD_CONFIG, Labels, deploy_key
+from gpulabels.keys import DEPLOY_PREFIX, GPU_PRESENT, MIG_CAPABLE, Labels, deploy_key
 from gpulabels.operands import (
     ALL_OPERANDS,
-    CONTAINER,
     DRA_OPERANDS,
     OPERANDS,
     OPERANDS_OF,
@@ -18,40 +17,19 @@ from gpulabels.operands import (
     is_on,
     setting_of,
 )
-from gpuwarden.fleet.nodes import OperandPod
+from gpuwarden.fleet.pods import OperandPod
 from webhook.findings import shown
-from webhook.policy.catalog import ClusterPolicy
+from webhook.policy.cluster_policy import ClusterPolicy
+from webhook.policy.cluster_policy import workload_of as workload_of
 
-# The section of ClusterPolicy whose `enabled` decides whether the operand has a DaemonSet at all.
-_SECTION_OF = {
-    "driver": "driver",
-    "container-toolkit": "toolkit",
-    "device-plugin": "devicePlugin",
-    "gpu-feature-discovery": "gfd",
-    "dcgm": "dcgm",
-    "dcgm-exporter": "dcgmExporter",
-    "node-status-exporter": "nodeStatusExporter",
-    "mig-manager": "migManager",
-    "vfio-manager": "vfioManager",
-    "kata-manager": "kataManager",
-    "cc-manager": "ccManager",
-    "sandbox-device-plugin": "sandboxDevicePlugin",
-    "vgpu-manager": "vgpuManager",
-    "vgpu-device-manager": "vgpuDeviceManager",
-}
+DOES_NOT_APPLY = "does not apply"
+_NOT_SET = "the operator has not set it"
 
 
 class Reason(NamedTuple):
     operand: str
     state: str
     why: str
-
-
-def workload_of(labels: Labels, policy: ClusterPolicy | None) -> str:
-    label = labels.get(WORKLOAD_CONFIG, "")
-    if label in OPERANDS_OF and (policy is None or policy.sandbox_workloads):
-        return label
-    return policy.default_workload if policy else CONTAINER
 
 
 def operand_reasons(
@@ -62,10 +40,18 @@ def operand_reasons(
         if deploy_key(operand) == ALL_OPERANDS:
             continue
         state, why = _reason(operand, labels, policy)
+        applies = bool(labels.get(deploy_key(operand))) or why.endswith(_NOT_SET)
         if pods is not None and operand in WORKLOAD_OPERANDS:
-            own = [f"pod {pod.name} is {pod.phase}" for pod in pods if pod.operand == operand]
-            why = "; ".join([why, *(own or (["it has no pod here"] if state == "on" else []))])
-        yield Reason(operand, state, why)
+            own = [pod for pod in pods if pod.operand == operand]
+            told = [
+                f"pod {pod.name}: {pod.trouble}" if pod.trouble else f"pod {pod.name} is {pod.phase}"
+                for pod in own
+            ]
+            why = "; ".join([why, *(told or (["it has no pod here"] if state == "on" else []))])
+            if state == "on" and (not own or any(pod.trouble for pod in own)):
+                state = "not ready" if own else "no pod"
+            applies |= bool(own)
+        yield Reason(operand, state, why) if applies else Reason(operand, DOES_NOT_APPLY, why)
 
 
 def _reason(operand: str, labels: Labels, policy: ClusterPolicy | None) -> tuple[str, str]:
@@ -87,8 +73,8 @@ def _reason(operand: str, labels: Labels, policy: ClusterPolicy | None) -> tuple
         return "off", f"its label is {shown(label)}" + (
             "" if label == "false" else ', and only "true" starts it'
         )
-    if policy and (section := _SECTION_OF.get(operand)) in policy.switched_off:
-        return "off", f'its label is "true", but ClusterPolicy has {section}.enabled false'
+    if policy and (why := policy.why_disabled(operand)):
+        return "off", f'its label is "true", but {why}'
     for validator, waiters in WAITERS_OF.items():
         if operand in waiters and setting_of(labels, validator) == "false":
             unless = ", unless its pod validates for itself" if operand == SELF_VALIDATING else ""
@@ -111,4 +97,4 @@ def _why_unset(operand: str, labels: Labels, policy: ClusterPolicy | None) -> st
         return "the node uses the DRA driver" if uses_dra else "the node does not use the DRA driver"
     if operand == "mig-manager" and labels.get(MIG_CAPABLE) != "true":
         return f"{MIG_CAPABLE} is {shown(labels.get(MIG_CAPABLE))}"
-    return "the operator has not set it"
+    return _NOT_SET

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from rich.console import Console, Group
 
 from gpuwarden.fleet.audit import count_faults
+from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.problems import Problem
-from gpuwarden.fleet.survey import Survey
-from gpuwarden.fleet.terminal import Command, badge, plain, say, section, table
+from gpuwarden.fleet.terminal import Command, badge, counted, plain, say, section, table
 from kubeio.objects import Json
 
 _FORMAT_VERSION = 1
@@ -23,7 +23,11 @@ def _by_rule(problems: Sequence[Problem]) -> dict[str, list[Problem]]:
     return groups
 
 
-def as_json(survey: Survey, problems: Sequence[Problem]) -> Json:
+def item_of(problem: Problem) -> Json:
+    return {name: getattr(problem, name) for name in ("kind", "name", "severity", "message", "command")}
+
+
+def as_json(survey: Fleet, problems: Sequence[Problem]) -> Json:
     faults = count_faults(problems)
     return {
         "version": _FORMAT_VERSION,
@@ -36,10 +40,7 @@ def as_json(survey: Survey, problems: Sequence[Problem]) -> Json:
                 "rule": rule,
                 "severity": group[0].severity,
                 "nodes": sorted({each.name for each in group if each.kind == "Node"}),
-                "items": [
-                    {name: getattr(each, name) for name in ("kind", "name", "severity", "message", "command")}
-                    for each in group
-                ],
+                "items": [item_of(each) for each in group],
             }
             for rule, group in _by_rule(problems).items()
         ],
@@ -47,7 +48,7 @@ def as_json(survey: Survey, problems: Sequence[Problem]) -> Json:
     }
 
 
-def print_report(console: Console, survey: Survey, problems: Sequence[Problem]) -> None:
+def print_report(console: Console, survey: Fleet, problems: Sequence[Problem]) -> None:
     narrow = console.width < _LEAST_WIDTH_OF_FOUR_COLUMNS
     findings = table("Rule", "Finding") if narrow else table("Rule", "Severity", "Where", "Finding")
     findings.columns[0].no_wrap = True
@@ -73,9 +74,9 @@ def print_report(console: Console, survey: Survey, problems: Sequence[Problem]) 
     if problems or survey.unchecked:
         say(console)
     faults = count_faults(problems)
-    pools = f" and {_counted(survey.pools, 'NodePool')}" if survey.pools else ""
-    found = f"{_counted(faults, 'fault')}, {_counted(len(problems) - faults, 'warning')}"
-    say(console, f"{_counted(len(survey.nodes), 'node')}{pools} checked: {found}.", "bold")
+    pools = f" and {counted(survey.pools, 'template')}" if survey.pools else ""
+    found = f"{counted(faults, 'fault')}, {counted(len(problems) - faults, 'warning')}"
+    say(console, f"{counted(len(survey.nodes), 'node')}{pools} checked: {found}.", "bold")
 
 
 def _first(lines: list[str], prefix: str = "") -> list[str]:
@@ -85,7 +86,3 @@ def _first(lines: list[str], prefix: str = "") -> list[str]:
 
 def _more(count: int) -> str:
     return f"and {count:,} more (-o json)"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

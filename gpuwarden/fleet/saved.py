@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import IO, Any
 
+from gpuwarden.fleet.resources import NODES, RESOURCES, TEMPLATES, Resource
 from gpuwarden.fleet.selectors import parse_selector
-from gpuwarden.fleet.source import NODE_POOLS, NODES, RESOURCES, Resource
+from gpuwarden.fleet.templates import node_labels_in, required_values
 from kubeio.documents import DocumentError, load_documents, read_limited
 from kubeio.logs import shorten
-from kubeio.objects import Json, dig, listed
+from kubeio.objects import Json, dig, mapping
 
 MAX_FILE_BYTES = 512 * 2**20
 
@@ -20,11 +21,13 @@ class SavedSource:
     is_live = False
 
     def __init__(self) -> None:
-        self._objects: dict[str, dict[tuple[str, str], Json]] = {}
-        self._has_empty_list = False
+        self._objects: dict[Resource, dict[object, Json]] = {}
+        self._unread: set[str] = set()
+        self.cut_short: set[str] = set()
+        """The kinds of which the input holds a first page, and no last one."""
 
     def add(self, file: IO[bytes]) -> None:
-        """An object that comes twice counts once, as it came last."""
+        """An object that comes twice counts once, as it came last. Each version of a template counts."""
         documents = load_documents(read_limited(file, MAX_FILE_BYTES), unwanted=_UNWANTED)
         if not documents:
             raise DocumentError(f"empty; {_EXPECTED}")
@@ -32,13 +35,18 @@ class SavedSource:
             self._add(document, None)
 
     def require_nodes(self) -> None:
-        if not (self._has_empty_list or any(next(self.items(each), None) for each in (NODES, NODE_POOLS))):
-            found = shorten(", ".join(sorted(self._objects))) or "an empty list"
+        if not any(each in self._objects for each in (NODES, *TEMPLATES)):
+            kinds = sorted(self._unread | {resource.kind for resource in self._objects})
+            found = shorten(", ".join(kinds), 200) or "an empty list, as kubectl prints when it has failed"
             raise DocumentError(f"holds no Node or NodePool, only {found}; {_EXPECTED}")
 
     @property
     def unread_kinds(self) -> list[str]:
-        return sorted(self._objects.keys() - {resource.kind for resource in RESOURCES})
+        return sorted(self._unread)
+
+    def holds_all(self, resource: Resource) -> bool:
+        """Whoever gives one object of a kind is taken to have given them all."""
+        return resource in self._objects and resource.kind not in self.cut_short
 
     def _add(self, document: Any, listed_kind: str | None) -> None:
         if isinstance(document, list):
@@ -47,33 +55,46 @@ class SavedSource:
         if not isinstance(document, dict) or not isinstance(kind, str):
             raise DocumentError(f"holds something that is no Kubernetes object; {_EXPECTED}")
         if kind.endswith("List") and "items" in document:
-            items = document["items"] or []
-            if not isinstance(items, list):
-                raise DocumentError(f"the items of a {shorten(kind)} are no list")
-            self._has_empty_list |= not items and kind in ("List", "NodeList")
-            for item in items:
-                self._add(item, kind.removesuffix("List") or None)
-            return
-        name = dig(document, "metadata", "name")
-        if kind in (NODES.kind, NODE_POOLS.kind):
-            _check_labelled(kind, name, document)
-        identity = (str(dig(document, "metadata", "namespace")), str(name or id(document)))
-        self._objects.setdefault(kind, {})[identity] = document
+            self._add_list(document, kind)
+        elif resource := self._resource_of(kind, document.get("apiVersion")):
+            name = dig(document, "metadata", "name")
+            if resource is NODES or resource in TEMPLATES:
+                _check_labelled(resource, name, document)
+            # Two files may each hold a template of one name, for two clusters.
+            version = repr(document.get("spec")) if resource in TEMPLATES else ""
+            identity = (str(dig(document, "metadata", "namespace")), str(name or id(document)), version)
+            self._objects.setdefault(resource, {})[identity] = document
+
+    def _add_list(self, document: Json, kind: str) -> None:
+        items, listed_kind = document["items"] or [], kind.removesuffix("List") or None
+        if not isinstance(items, list):
+            raise DocumentError(f"the items of a {shorten(kind)} are no list")
+        for item in items:
+            self._add(item, listed_kind)
+        kinds = {str(dig(item, "kind") or listed_kind) for item in items}
+        is_cut_short = dig(document, "metadata", "continue")
+        self.cut_short = self.cut_short | kinds if is_cut_short else self.cut_short - kinds
+
+    def _resource_of(self, kind: str, api_version: object) -> Resource | None:
+        """Other groups have a NodePool and a ClusterPolicy too."""
+        named = [each for each in RESOURCES if each.kind == kind]
+        group = str(api_version).rpartition("/")[0]
+        found = next((each for each in named if not api_version or each.group == group), None)
+        if found is None:
+            self._unread.add(f"{kind} of {api_version}" if named else kind)
+        return found
 
     def items(
         self, resource: Resource, namespace: str | None = None, *, labels: str = "", fields: str = ""
     ) -> Iterator[Json]:
         matches = parse_selector(labels)
         wanted = [term.partition("=") for term in fields.split(",") if term]
-        for each in self._objects.get(resource.kind, {}).values():
-            own_labels = dig(each, "metadata", "labels")
+        for each in self._objects.get(resource, {}).values():
             if (
-                # Other groups have a NodePool and a ClusterPolicy too.
-                str(each.get("apiVersion") or f"{resource.group}/").rpartition("/")[0] == resource.group
                 # A manifest often leaves its namespace to `kubectl apply -n`.
-                and (namespace is None or dig(each, "metadata", "namespace") in (None, namespace))
-                and matches(own_labels if isinstance(own_labels, dict) else {})
-                and all(dig(each, *path.split(".")) == value for path, _, value in wanted)
+                (namespace is None or dig(each, "metadata", "namespace") in (None, namespace))
+                and matches(mapping(each, "metadata", "labels"))
+                and all((dig(each, *path.split(".")) or "") == value for path, _, value in wanted)
             ):
                 yield each
 
@@ -81,29 +102,18 @@ class SavedSource:
         return next((each for each in self.items(resource) if dig(each, "metadata", "name") == name), None)
 
 
-def _check_labelled(kind: str, name: Any, document: Json) -> None:
+def _check_labelled(resource: Resource, name: Any, document: Json) -> None:
+    kind = resource.kind
     if not isinstance(name, str) or not name:
         raise DocumentError(f"a {kind} has no text in metadata.name")
-    holder = document if kind == NODES.kind else dig(document, "spec", "template")
-    labels = dig(holder, "metadata", "labels") or {}
-    if not isinstance(labels, dict):
+    labels = dig(document, "metadata", "labels") if resource is NODES else node_labels_in(resource, document)
+    if not isinstance(labels := labels or {}, dict):
         raise DocumentError(f"{kind} {shorten(name)}: the labels are no mapping")
     labels |= {key: "" for key, value in labels.items() if value is None}  # As `key:` with no value is meant.
-    pairs = list(labels.items())
-    if kind == NODE_POOLS.kind:
-        pairs += [(key, value) for key, values in required_values(document) for value in values]
-    for key, value in pairs:
+    required = [(key, value) for key, values in required_values(document) for value in values]
+    for key, value in (*labels.items(), *required):
         if not isinstance(key, str) or not isinstance(value, str):
             raise DocumentError(
                 f"{kind} {shorten(name)}: the label {shorten(str(key))} is not text, which the API server "
                 "refuses too; put it in quotes"
             )
-
-
-def required_values(pool: Json) -> list[tuple[str, list[str]]]:
-    """Karpenter gives each node of the pool one of these values as a label."""
-    return [
-        (each.get("key"), listed(each, "values"))
-        for each in listed(pool, "spec", "template", "spec", "requirements")
-        if dig(each, "operator") == "In"
-    ]

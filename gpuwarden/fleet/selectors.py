@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from gpulabels.keys import Labels
+from kubeio.objects import Json, dig, listed, mapping
 
 _WORD = r"[\w./-]"
 _TERM = re.compile(
@@ -31,3 +32,21 @@ def _test(term: str) -> Callable[[Labels], bool]:
         return lambda labels: (key in labels) != bool(match["absent"])
     values = {value.strip() for value in (match["value"] or match["values"] or "").split(",")}
     return lambda labels: (labels.get(key) in values) != (operator in ("!=", "notin"))
+
+
+def has_labels(wanted: Labels, labels: Labels) -> bool:
+    """As a `nodeSelector` selects."""
+    return all(labels.get(key) == value for key, value in wanted.items())
+
+
+def selects(selector: Json, labels: Labels) -> bool:
+    """As a selector with `matchLabels` and `matchExpressions` does."""
+    return has_labels(mapping(selector, "matchLabels"), labels) and all(
+        _meets(each, labels) for each in listed(selector, "matchExpressions")
+    )
+
+
+def _meets(expression: object, labels: Labels) -> bool:
+    operator, value = dig(expression, "operator"), labels.get(str(dig(expression, "key")))
+    found = value in listed(expression, "values") if operator in ("In", "NotIn") else value is not None
+    return found == (operator in ("In", "Exists"))

@@ -9,11 +9,24 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from gpuwarden.fleet.service import State
 from kubeio.logs import printable
 from webhook.outcomes import Severity
 
 _WIDTH_IN_A_PIPE = 160
 _STYLES = {Severity.FAULT: "bold red", Severity.WARNING: "yellow"}
+STATE_STYLES = {
+    State.SERVING: "green",
+    State.OPTED_OUT: "bright_black",
+    State.UNKNOWN: "bright_black",
+    State.STARTING: "cyan",
+    State.CORDONED: "blue",
+    State.UPGRADING: "cyan",
+    State.PAUSED: "magenta",
+    State.PARTLY_SERVING: "yellow",
+    State.NOT_SERVING: "red",
+    State.FAILED: "red",
+}
 
 
 class Command(str):
@@ -64,3 +77,7 @@ def _wrapped(line: str, width: int) -> list[str]:
         break_long_words=False,
         break_on_hyphens=False,
     )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -39,7 +39,7 @@ def test_a_file_of_comments_is_the_defaults(tmp_path):
         (b"writers: {mig: [a]}", 'unknown writer "mig"; the nearest is "mig-manager"'),
         (
             b"rules: {manager-opt-out: deny}",
-            "rules.manager-opt-out: Input should be 'enforce', 'warn' or 'off'",
+            "rules: manager-opt-out is no rule of the policy, so it takes enforce, warn or off",
         ),
         (b"writers: {operator: ['a|b']}", "writers.operator.0: String should match"),
         (b"trial: true\ntrial: false", 'line 2: the key "trial" appears twice'),

@@ -229,3 +229,40 @@ def test_of_the_real_operators_writes_only_the_stale_one_is_refused_and_none_is_
     assert {name: verdict.outcome for name, verdict in verdicts.items() if verdict.rulings} == {
         "STALE--operator-overwrites-admin.json": "denied"
     }
+
+
+DCGM, DRA_DRIVER = "nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.dra-driver"
+
+
+@pytest.mark.parametrize("old", ["false", ""])
+@pytest.mark.parametrize(("account", "pause"), list(zip(MANAGERS, (D, M, V, C), strict=True)))
+def test_an_old_off_in_a_pause_pauses_and_the_admins_true_outlives_the_resume(account, pause, old):
+    paused = store({PLUGIN: "true", VALIDATOR: "true"}, account, {PLUGIN: old, VALIDATOR: pause})
+    assert paused == {PLUGIN: pause, VALIDATOR: pause}
+    assert store(paused, account, {PLUGIN: old, VALIDATOR: "true"}) == {PLUGIN: "true", VALIDATOR: "true"}
+
+
+@pytest.mark.parametrize(
+    ("account", "live", "patch", "stored"),
+    [
+        ("nvidia-driver", {DCGM: D, DRA_DRIVER: "true"}, {DRA_DRIVER: "false"}, D),
+        ("nvidia-mig-manager", {DCGM: M, PLUGIN: "true"}, {PLUGIN: "false", DCGM: M}, M),
+        ("nvidia-mig-manager", {DCGM: M, PLUGIN: "true"}, {PLUGIN: "false", DCGM: "true"}, "true"),
+        ("nvidia-mig-manager", {DCGM: D, PLUGIN: "true"}, {PLUGIN: "false"}, "true"),
+        ("nvidia-driver", {DCGM: "true", PLUGIN: M}, {PLUGIN: "", DCGM: D}, f"{M}_{D}"),
+    ],
+)
+def test_a_pause_that_is_laid_already_tells_a_second_pause_from_a_resume(account, live, patch, stored):
+    assert store(live, account, patch)[next(iter(patch))] == stored
+
+
+def test_of_the_real_managers_writes_only_the_stale_one_is_altered(captured):
+    patches = {
+        file.name: guard_node(parse_review(file.read_bytes()), Config()).patch
+        for file in (captured / "manager-reviews").glob("*.json")
+    }
+    path = "/metadata/labels/nvidia.com~1gpu.deploy.device-plugin"
+    assert len(patches) > 20
+    assert {name: patch for name, patch in patches.items() if patch} == {
+        "mig-manager-STALE--01-pause-with-old-false.json": [{"op": "add", "path": path, "value": M}]
+    }

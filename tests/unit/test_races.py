@@ -49,7 +49,19 @@ def test_the_ledger_notices_refusals():
 
 def test_the_ledger_notices_a_guard_that_swallows_pauses():
     world = World.start(LABELLED, (writers.mig_manager(),))
-    assert play_every_order(world, lambda live, *_: live).harms == {Harm.STARTED_EARLY}
+    assert play_every_order(world, lambda live, *_: live).harms == {Harm.STARTED_EARLY, Harm.POD_STAYS}
+
+
+def test_the_ledger_notices_a_guard_that_keeps_a_pod_which_a_manager_waits_for():
+    def keeps_true(live, account, patch):
+        old_false = account != "admin" and patch.get(PLUGIN) == "false" and live[PLUGIN] == "true"
+        return GUARDED(live, account, patch) | ({PLUGIN: "true"} if old_false else {})
+
+    world = World.start(
+        LABELLED | {PLUGIN: "false"}, (writers.mig_manager(), writers.admin({PLUGIN: "true"}))
+    )
+    assert play_every_order(world, keeps_true).harms == {Harm.POD_STAYS, Harm.LEFT_PAUSED}
+    assert play_every_order(world, GUARDED).harms == set()
 
 
 def test_an_evicted_manager_starts_again_and_lifts_its_pause():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpulabels.deploy import DeployValue, Pause
 from gpulabels.keys import MAX_VALUE_LENGTH, deploy_key, is_deploy_key
+from gpulabels.managers import AWAITED_BY
 from webhook.findings import Finding
 from webhook.guard.repairs import repair
 from webhook.review import Change, LabelWrite
@@ -24,24 +25,35 @@ class _Kept(NamedTuple):
 
 
 def judge_manager(write: LabelWrite, own: Pause) -> Iterator[Finding]:
-    vgpu_manager_held_by = _pauses_on_vgpu_manager(write, own)
-    for change in write.changes():
-        if is_deploy_key(change.key):
-            kept = _keep(change, own, vgpu_manager_held_by)
-            if kept and kept.value != change.sent:
-                yield repair(kept.rule, change, kept.value, kept.reason)
+    changes = [change for change in write.changes() if is_deploy_key(change.key)]
+    is_pause = _is_pause(changes, write, own)
+    vgpu_manager_held_by = _pauses_on_vgpu_manager(write, own, is_pause)
+    for change in changes:
+        kept = _keep(change, own, is_pause, vgpu_manager_held_by)
+        if kept and kept.value != change.sent:
+            yield repair(kept.rule, change, kept.value, kept.reason)
 
 
-def _pauses_on_vgpu_manager(write: LabelWrite, own: Pause) -> frozenset[Pause]:
+def _is_pause(changes: list[Change], write: LabelWrite, own: Pause) -> bool:
+    """Whether the request pauses operands. An old `false` looks the same in a pause and in a resume."""
+    moves = {(own in (change.live or ""), own in (change.sent or "")) for change in changes}
+    if (False, True) in moves:
+        return True
+    # A manager that starts again, or pauses the DRA driver in a second request, finds its pause laid already.
+    is_laid = any(own in write.sent.get(deploy_key(operand), "") for operand in AWAITED_BY[own])
+    return is_laid and (True, False) not in moves
+
+
+def _pauses_on_vgpu_manager(write: LabelWrite, own: Pause, is_pause: bool) -> frozenset[Pause]:
     """What holds the vGPU device manager's own label once this write is repaired."""
     change = Change(
         _VGPU_DEVICE_MANAGER, *(side.get(_VGPU_DEVICE_MANAGER) for side in (write.live, write.sent))
     )
-    kept = _keep(change, own, frozenset())
+    kept = _keep(change, own, is_pause, frozenset())
     return DeployValue.parse((kept.value if kept else change.sent) or "").pauses - {Pause.VGPU}
 
 
-def _keep(change: Change, own: Pause, vgpu_manager_held_by: frozenset[Pause]) -> _Kept | None:
+def _keep(change: Change, own: Pause, is_pause: bool, vgpu_manager_held_by: frozenset[Pause]) -> _Kept | None:
     """The value that the label is to have, or None to let the sent one land."""
     if change.live == "false":
         return _Kept(GuardRule.MANAGER_OPT_OUT, "false", "the operand is switched off on this node")
@@ -53,7 +65,9 @@ def _keep(change: Change, own: Pause, vgpu_manager_held_by: frozenset[Pause]) ->
         return _Kept(GuardRule.MANAGER_UNSET, change.live, "a pause or resume does not bring a label back")
 
     live = DeployValue.parse(change.live)
-    pausing = own in DeployValue.parse(change.sent or "").pauses
+    # The manager will wait for this operand's pod to go, whatever it had read.
+    is_old_off = is_pause and change.sent in ("false", "")
+    pausing = is_old_off or own in DeployValue.parse(change.sent or "").pauses
     merged = live.with_pause(own) if pausing else live.without_pause(own)
     reason = f"the {own.owner} may only add or remove its own pause"
     if vgpu_manager_held_by and Pause.VGPU in merged.pauses:

@@ -1,53 +1,17 @@
 """What the rules know of the cluster: ClusterPolicy, and which ConfigMap lists a node's config names."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from gpulabels.keys import MIG_CONFIG, PLUGIN_CONFIG, VGPU_CONFIG
-from gpulabels.operands import CONTAINER, OPERANDS_OF
-from kubeio.objects import Json, dig
+from gpulabels.keys import MIG_CONFIG, PLUGIN_CONFIG, VGPU_CONFIG, Labels
+from kubeio.objects import dig as dig
+from webhook.policy.cluster_policy import CLUSTER_POLICIES as CLUSTER_POLICIES
+from webhook.policy.cluster_policy import DEFAULT_MAPS
+from webhook.policy.cluster_policy import ClusterPolicy as ClusterPolicy
 from webhook.policy.configmaps import Layout, Offer
-
-CLUSTER_POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
-
-_SECTIONS = {MIG_CONFIG: "migManager", PLUGIN_CONFIG: "devicePlugin", VGPU_CONFIG: "vgpuDeviceManager"}
-_DEFAULT_MAPS = {MIG_CONFIG: "default-mig-parted-config", VGPU_CONFIG: "default-vgpu-devices-config"}
-
-
-@dataclass(frozen=True)
-class ClusterPolicy:
-    name: str
-    config_maps: Mapping[str, str]
-    """By label key, where it names one other than the operator's default."""
-    mig_strategy: str
-    sandbox_workloads: bool
-    default_workload: str
-    switched_off: frozenset[str]
-    """The sections of its spec whose `enabled` is false."""
-    spec: Json = field(default_factory=dict)
-
-    @classmethod
-    def active(cls, objects: Iterable[Json]) -> Self | None:
-        """The operator follows one ClusterPolicy, and marks any other as ignored."""
-        followed = (each for each in objects if dig(each, "status", "state") != "ignored")
-        policy = min(followed, key=lambda each: str(dig(each, "metadata", "creationTimestamp")), default=None)
-        if policy is None:
-            return None
-        spec = policy.get("spec")
-        named = {key: dig(spec, section, "config", "name") for key, section in _SECTIONS.items()}
-        sandbox = dig(spec, "sandboxWorkloads", "enabled") is True
-        workload = str(dig(spec, "sandboxWorkloads", "defaultWorkload"))
-        sections = spec if isinstance(spec, dict) else {}
-        return cls(
-            str(dig(policy, "metadata", "name")),
-            {key: str(name) for key, name in named.items() if name and name != _DEFAULT_MAPS.get(key)},
-            str(dig(spec, "mig", "strategy") or ""),
-            sandbox,
-            workload if sandbox and workload in OPERANDS_OF else CONTAINER,
-            frozenset(name for name, section in sections.items() if dig(section, "enabled") is False),
-            sections,
-        )
+from webhook.policy.layouts import Entry
+from webhook.policy.plugin_config import PluginConfig, read_plugin_config
 
 
 @dataclass(frozen=True)
@@ -57,6 +21,7 @@ class NameList:
     doubt: str = ""
     """Why the list is unknown or may be incomplete."""
     layouts: Mapping[str, Layout] = field(default_factory=dict)
+    entries: Mapping[str, tuple[Entry, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -66,6 +31,8 @@ class Catalog:
     """Looks up a ConfigMap of the operator's namespace."""
     doubt: str = ""
     """Why all this may be wrong. With a doubt, nothing is refused on its word."""
+    has_all_maps: bool = True
+    """False where a ConfigMap that is not found may only have been left out of the input."""
 
     @classmethod
     def unknown(cls, reason: str) -> Self:
@@ -78,10 +45,24 @@ class Catalog:
         if key == PLUGIN_CONFIG:
             return NameList(doubt=self.doubt or "no ClusterPolicy names a ConfigMap for the device plugin")
         if key == VGPU_CONFIG:
-            return self._read(key, _DEFAULT_MAPS[key])
+            return self._read(key, DEFAULT_MAPS[key])
         if node and (own := self._read(key, f"{node}-mig-config", "the node's own MIG ConfigMap")).names:
             return own
-        return self._read(key, _DEFAULT_MAPS[key], doubt="a newer MIG manager generates a list for each node")
+        return self._read(key, DEFAULT_MAPS[key], doubt="a newer MIG manager generates a list for each node")
+
+    def plugin_config(self, labels: Labels) -> tuple[str, PluginConfig]:
+        """The name of the node's device plugin config, and what it says. Empty where it is not known."""
+        if not self.policy or not (source := self.policy.config_maps.get(PLUGIN_CONFIG)):
+            return "", PluginConfig()
+        name, offer = (
+            labels.get(PLUGIN_CONFIG) or self.policy.default_config(PLUGIN_CONFIG),
+            self.offer(source),
+        )
+        return name, read_plugin_config(offer.texts.get(name, "") if offer else "")
+
+    def mig_strategy(self, labels: Labels) -> str:
+        """The one in force for the operator's device plugin on this node, or "" if that is not known."""
+        return (self.policy and self.policy.mig_strategy) or self.plugin_config(labels)[1].mig_strategy
 
     def _read(self, key: str, name: str, source: str = "", doubt: str = "") -> NameList:
         source = source or f"the ConfigMap {name}"
@@ -90,4 +71,4 @@ class Catalog:
         names = {MIG_CONFIG: offer.mig, PLUGIN_CONFIG: offer.keys or None, VGPU_CONFIG: offer.vgpu}[key]
         if names is None:
             return NameList(doubt=f"{source} holds no readable list")
-        return NameList(source, names, self.doubt or doubt, offer.layouts)
+        return NameList(source, names, self.doubt or doubt, offer.layouts, offer.entries)

@@ -1,26 +1,19 @@
-"""A ConfigMap cut down to the config names that it offers."""
+"""A ConfigMap cut down to the configs that it offers."""
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Any
+from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-import msgspec
-
 from kubeio.documents import DocumentError, load_documents
-from kubeio.objects import Json
+from kubeio.objects import Json, listed, mapping
+from webhook.policy.layouts import Entries, Entry, kind_of
+from webhook.policy.layouts import Layout as Layout
 
 _MANAGER_FILE = "config.yaml"
-
-
-class Layout(Enum):
-    NONE = auto()
-    """It turns MIG off on every GPU."""
-    UNIFORM = auto()
-    MIXED = auto()
-    """Several profiles, whichever GPU model the node has."""
+_MANAGER_LISTS = ("mig-configs", "vgpu-configs")
+# Any ConfigMap may become the device plugin's, so the text of each is kept, unless it is large.
+_MOST_KEPT_CHARACTERS = 16 * 2**10
 
 
 @dataclass(frozen=True)
@@ -31,6 +24,8 @@ class Offer:
     """None if there is no readable list."""
     vgpu: tuple[str, ...] | None
     layouts: Mapping[str, Layout]
+    entries: Mapping[str, Entries] = field(default_factory=dict)
+    texts: Mapping[str, str] = field(default_factory=dict)
 
 
 # Nodes of one model have equal generated ConfigMaps, so thousands are parsed once and share one `Offer`.
@@ -38,38 +33,23 @@ _SHARED: WeakValueDictionary[bytes, Offer] = WeakValueDictionary()
 
 
 def offer_of(config_map: Json) -> Offer:
-    data = _mapping(config_map.get("data"))
-    keys = tuple(sorted(map(str, [*data, *_mapping(config_map.get("binaryData"))])))
-    text = str(data.get(_MANAGER_FILE) or "").encode(errors="replace")
-    digest = hashlib.sha256(msgspec.json.encode(list(map(ascii, keys))) + text).digest()
+    data = {str(key): str(text or "") for key, text in mapping(config_map, "data").items()}
+    keys = tuple(sorted([*data, *map(str, mapping(config_map, "binaryData"))]))
+    texts = data if sum(map(len, data.values())) <= _MOST_KEPT_CHARACTERS else {}
+    lists = data.get(_MANAGER_FILE, "")
+    lists = lists if any(name in lists for name in _MANAGER_LISTS) else ""
+    digest = hashlib.sha256(ascii((keys, texts, lists)).encode()).digest()
     if (offer := _SHARED.get(digest)) is None:
-        offer = _SHARED[digest] = _parse(keys, text)
+        offer = _SHARED[digest] = _parse(keys, lists, texts)
     return offer
 
 
-def _parse(keys: tuple[str, ...], text: bytes) -> Offer:
+def _parse(keys: tuple[str, ...], lists: str, texts: Mapping[str, str]) -> Offer:
     try:
-        document = _mapping(next(iter(load_documents(text)), None))
+        document = next(iter(load_documents(lists.encode(errors="replace"))), None)
     except DocumentError:
-        document = {}
-    mig, vgpu = (_mapping(document.get(section)) for section in ("mig-configs", "vgpu-configs"))
-    layouts = {str(name): _layout(entries) for name, entries in mig.items()}
-    return Offer(keys, tuple(layouts) or None, tuple(map(str, vgpu)) or None, layouts)
-
-
-def _layout(entries: Any) -> Layout:
-    """Entries with different device filters are for different GPU models, so they do not add up."""
-    profiles_by_filter: dict[str, set[str]] = {}
-    for entry in map(_mapping, entries if isinstance(entries, list) else ()):
-        if entry.get("mig-enabled"):
-            profiles = {name for name, count in _mapping(entry.get("mig-devices")).items() if count}
-            profiles_by_filter.setdefault(str(entry.get("device-filter") or ""), set()).update(profiles)
-    if not profiles_by_filter:
-        return Layout.NONE
-    on_every_model = profiles_by_filter.get("", set())
-    mixed = all(len(profiles | on_every_model) > 1 for profiles in profiles_by_filter.values())
-    return Layout.MIXED if mixed else Layout.UNIFORM
-
-
-def _mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
+        document = None
+    mig, vgpu = (mapping(document, name) for name in _MANAGER_LISTS)
+    entries = {str(name): tuple(map(Entry.of, listed(each))) for name, each in mig.items()}
+    layouts = {name: kind_of(each) for name, each in entries.items()}
+    return Offer(keys, tuple(layouts) or None, tuple(map(str, vgpu)) or None, layouts, entries, texts)

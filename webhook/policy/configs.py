@@ -2,29 +2,71 @@
 
 from collections.abc import Iterator
 
-from gpulabels.keys import MAX_VALUE_LENGTH, MIG_CAPABLE, MIG_CONFIG, MIG_STRATEGY, Labels
+from gpulabels.keys import (
+    CC_MODE,
+    CC_MODE_STATE,
+    MAX_VALUE_LENGTH,
+    MIG_CONFIG,
+    PLUGIN_CONFIG,
+    VGPU_CONFIG,
+    Labels,
+)
+from gpulabels.operands import ALL_OPERANDS
 from gpulabels.settings import CONFIG_KEYS, MIG_DISABLED
 from kubeio.logs import shorten
 from webhook.findings import shown
 from webhook.outcomes import Severity
 from webhook.policy.catalog import Catalog, NameList
-from webhook.policy.configmaps import Layout
-from webhook.policy.flaws import Flaw
+from webhook.policy.cluster_policy import READER_OF, may_run, runs
+from webhook.policy.flaws import Flaw, flaw
+from webhook.policy.mig import mig_flaws
 from webhook.policy.spelling import nearest
 from webhook.rules import PolicyRule
-
-# The names that NVIDIA's default and generated lists both have, for when no list says.
-_USUAL_LAYOUTS = {MIG_DISABLED: Layout.NONE, "all-balanced": Layout.MIXED}
 
 
 def config_flaws(labels: Labels, node: str | None, catalog: Catalog) -> Iterator[Flaw]:
     for key in CONFIG_KEYS:
-        if name := labels.get(key):
-            offered = catalog.names(key, node)
-            yield from _unknown_name(key, name, offered)
-            if key == MIG_CONFIG:
-                layout = offered.layouts.get(name) or _USUAL_LAYOUTS.get(name, Layout.UNIFORM)
-                yield from _mig_layout(labels, name, layout, catalog)
+        is_read = runs(READER_OF[key], labels, catalog.policy)
+        if is_read and (unusable := _unusable_map(key, labels, node, catalog)):
+            yield unusable
+        elif name := labels.get(key):
+            yield from _named_config(key, name, labels, node, catalog)
+        elif is_read:
+            yield from _default_config(key, node, catalog)
+    if (may_run if labels.get(PLUGIN_CONFIG) else runs)("device-plugin", labels, catalog.policy):
+        yield from _plugin_config(labels, catalog)
+    yield from _unread_vm_settings(labels, catalog)
+
+
+def _unusable_map(key: str, labels: Labels, node: str | None, catalog: Catalog) -> Flaw | None:
+    name = catalog.policy and catalog.policy.config_maps.get(key)
+    if not name or catalog.doubt or not catalog.has_all_maps or catalog.names(key, node).names:
+        return None
+    if catalog.offer(name) is None:
+        state, cure = "is not in the operator's namespace", "create it there"
+    elif key == PLUGIN_CONFIG:
+        state, cure = "is empty", "give it one key for each config"
+    else:
+        section = "mig-configs" if key == MIG_CONFIG else "vgpu-configs"
+        state, cure = "holds no usable list", f"give it a key config.yaml with the section {section}"
+    problem = f"ClusterPolicy gives {READER_OF[key]} the ConfigMap {shorten(name)}, which {state}"
+    # The label's value is the cause, so that whoever names another config in vain is told.
+    return flaw(PolicyRule.CONFIG_MAP_UNUSABLE, key, labels.get(key, ""), problem, cure)
+
+
+def _named_config(key: str, name: str, labels: Labels, node: str | None, catalog: Catalog) -> Iterator[Flaw]:
+    policy, offered = catalog.policy, catalog.names(key, node)
+    if key == PLUGIN_CONFIG:
+        if not may_run("device-plugin", labels, policy):
+            return  # Another plugin may read the label, from a ConfigMap of its own.
+        if policy and not catalog.doubt and key not in policy.config_maps:
+            problem = f"{key} is {shown(name)}, which has no effect, as the device plugin has no ConfigMap"
+            cure = "name one in ClusterPolicy's devicePlugin.config.name, or remove the label"
+            yield flaw(PolicyRule.CONFIG_UNREAD, key, name, problem, cure, {key: None})
+            return
+    yield from _unknown_name(key, name, offered)
+    if key == MIG_CONFIG:
+        yield from mig_flaws(labels, name, offered, catalog)
 
 
 def _unknown_name(key: str, name: str, offered: NameList) -> Iterator[Flaw]:
@@ -41,30 +83,41 @@ def _unknown_name(key: str, name: str, offered: NameList) -> Iterator[Flaw]:
             problem += f" (it may be incomplete, as {offered.doubt})"
             yield Flaw(rule, Severity.WARNING, key, causes, problem, cure)
         else:
-            yield Flaw(rule, Severity.FAULT, key, causes, problem, cure, {key: likely[0]})
+            yield flaw(rule, key, name, problem, cure, {key: likely[0]})
 
 
-def _mig_layout(labels: Labels, name: str, layout: Layout, catalog: Catalog) -> Iterator[Flaw]:
-    if layout is Layout.NONE or name == MIG_DISABLED:
+def _default_config(key: str, node: str | None, catalog: Catalog) -> Iterator[Flaw]:
+    default, offered = catalog.policy and catalog.policy.default_config(key), catalog.names(key, node)
+    if default and offered.names and not offered.doubt and default not in offered.names:
+        likely = nearest(default[:MAX_VALUE_LENGTH], offered.names)
+        problem = f"{key} is not set, and ClusterPolicy's default {shown(default)} is not in {offered.source}"
+        cure = f"set the label, or mend the default; the nearest names are {', '.join(map(shorten, likely))}"
+        yield flaw(PolicyRule.CONFIG_DEFAULT_UNKNOWN, key, default, problem, cure, {key: likely[0]})
+
+
+def _plugin_config(labels: Labels, catalog: Catalog) -> Iterator[Flaw]:
+    name, config = catalog.plugin_config(labels)
+    if config.rejected:
+        problem = f"the device plugin will not start on its config {shown(name)}, as {config.rejected}"
+        yield flaw(PolicyRule.PLUGIN_CONFIG_REJECTED, PLUGIN_CONFIG, name, problem, "mend the config")
+    elif config.ignored:
+        problem = f"in the device plugin's config {shown(name)}, {config.ignored}"
+        yield flaw(PolicyRule.PLUGIN_CONFIG_IGNORED, PLUGIN_CONFIG, name, problem, "mend the config")
+
+
+def _unread_vm_settings(labels: Labels, catalog: Catalog) -> Iterator[Flaw]:
+    if catalog.policy is None or catalog.doubt or labels.get(ALL_OPERANDS) == "false":
         return
-    causes = frozenset([name])
-    if labels.get(MIG_CAPABLE) == "false":
-        problem = f'{MIG_CONFIG} is {shown(name)}, but {MIG_CAPABLE} is "false"'
-        cure = f'remove the label, or set it to "{MIG_DISABLED}"'
-        yield Flaw(
-            PolicyRule.MIG_NOT_CAPABLE, Severity.FAULT, MIG_CONFIG, causes, problem, cure, {MIG_CONFIG: None}
-        )
-    if layout is not Layout.MIXED:
-        return
-    several = f"{MIG_CONFIG} is {shown(name)}, a layout of several profiles"
-    if catalog.policy and catalog.policy.mig_strategy == "single":
-        severity = Severity.WARNING if catalog.doubt else Severity.FAULT
-        problem = f'{several}, but ClusterPolicy\'s mig.strategy is "single"'
-        cure = 'choose a layout of one profile, or first set that to "mixed" for the whole cluster'
-    elif labels.get(MIG_STRATEGY) == "single":
-        severity = Severity.WARNING
-        problem = f'{several}, but {MIG_STRATEGY} is "single"'
-        cure = 'make sure that ClusterPolicy\'s mig.strategy is "mixed", and the label will follow'
-    else:
-        return
-    yield Flaw(PolicyRule.MIG_STRATEGY, severity, MIG_CONFIG, causes, problem, cure)
+    for key, reader in ((VGPU_CONFIG, READER_OF[VGPU_CONFIG]), (CC_MODE, "cc-manager")):
+        value = labels.get(key)
+        is_in_effect = key == CC_MODE and value == labels.get(CC_MODE_STATE, "off")
+        if value and not is_in_effect and not may_run(reader, labels, catalog.policy):
+            problem = f"{key} is {shown(value)}, which nothing will apply, as {reader} does not run here"
+            yield flaw(
+                PolicyRule.CONFIG_UNREAD,
+                key,
+                value,
+                problem,
+                f"switch {reader} on, or remove the label",
+                {key: None},
+            )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from webhook.outcomes import Severity
+from webhook.outcomes import Rule, Severity
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,3 +23,10 @@ class Flaw:
     @property
     def message(self) -> str:
         return f"{self.problem}: {self.cure}"
+
+
+def flaw(
+    rule: Rule, key: str, cause: str, problem: str, cure: str, fix: Mapping[str, str | None] | None = None
+) -> Flaw:
+    """One that is certain, and so has the severity of its rule."""
+    return Flaw(rule, rule.severity or Severity.WARNING, key, frozenset([cause]), problem, cure, fix or {})

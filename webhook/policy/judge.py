@@ -1,12 +1,10 @@
 """All of the policy's rules, over a set of labels or over a write."""
 
-from gpulabels.deploy import paused_keys
-from gpulabels.keys import DEPLOY_PREFIX, Labels
-from kubeio.logs import shorten
-from webhook.outcomes import Severity
+from gpulabels.keys import Labels
 from webhook.policy.catalog import Catalog
 from webhook.policy.configs import config_flaws
 from webhook.policy.flaws import Flaw
+from webhook.policy.moves import move_flaws
 from webhook.policy.operands import operand_flaws
 from webhook.policy.values import value_flaws
 from webhook.review import LabelWrite
@@ -32,7 +30,7 @@ def brought_in(write: LabelWrite, node: str, catalog: Catalog) -> list[Flaw]:
         # What a near miss hides was there already, so spelling it right brings nothing in.
         misses = (flaw for flaw in old if flaw.rule == PolicyRule.DEPLOY_NEAR_MISS)
         if respelled := {key: value or "" for flaw in misses for key, value in flaw.fix.items()}:
-            old += operand_flaws({**live, **respelled}, catalog.policy)
+            old += _joint_flaws({**live, **respelled}, node, catalog)
         old += _joint_flaws(live, node, catalog)
     known = {(flaw.rule, flaw.key, cause) for flaw in old for cause in flaw.causes}
     new = [
@@ -40,18 +38,4 @@ def brought_in(write: LabelWrite, node: str, catalog: Catalog) -> list[Flaw]:
         for flaw in (*value_flaws(written), *joint)
         if any((flaw.rule, flaw.key, cause) not in known for cause in flaw.causes)
     ]
-    return new + _lifted_pauses(write)
-
-
-def _lifted_pauses(write: LabelWrite) -> list[Flaw]:
-    paused = {key: value for key, value in write.live.items() if "paused" in value}
-    flaws = []
-    for pause, keys in paused_keys(paused).items() if paused else ():
-        if lifted := [key for key in keys if pause not in write.sent.get(key, "").split("_")]:
-            operands = shorten(", ".join(key.removeprefix(DEPLOY_PREFIX) for key in lifted), 100)
-            problem = f"this lifts the {pause.owner}'s {pause} from {operands}"
-            cure = "`gpuwarden unpause` checks first that it is no longer at work"
-            flaws.append(
-                Flaw(PolicyRule.PAUSE_LIFTED, Severity.WARNING, lifted[0], frozenset(lifted), problem, cure)
-            )
-    return flaws
+    return [*new, *move_flaws(write, catalog.policy)]

@@ -10,25 +10,24 @@ from gpulabels.operands import (
     SELF_VALIDATING,
     WAITERS_OF,
     WORKLOAD_OPERANDS,
-    is_on,
     setting_of,
 )
 from webhook.outcomes import Severity
-from webhook.policy.catalog import ClusterPolicy
+from webhook.policy.cluster_policy import ClusterPolicy, runs
 from webhook.policy.flaws import Flaw
 from webhook.rules import PolicyRule
 
 
 def operand_flaws(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw]:
     if labels.get(ALL_OPERANDS) != "false":
-        yield from _validators(labels)
-        yield from _plugin_and_dra(labels)
+        yield from validator_flaws(labels, policy)
+        yield from _plugin_and_dra(labels, policy)
         yield from _workload(labels, policy)
 
 
-def _validators(labels: Labels) -> Iterator[Flaw]:
+def validator_flaws(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw]:
     for validator, waiters in WAITERS_OF.items():
-        if setting_of(labels, validator) == "false" and (waiting := _on(labels, waiters)):
+        if setting_of(labels, validator) == "false" and (waiting := _on(labels, waiters, policy)):
             key = deploy_key(validator)
             problem = f'{key} is "false", so {", ".join(waiting)} would wait for its files for ever'
             cure = 'set it to "true", or set those operands to "false" as well'
@@ -40,9 +39,9 @@ def _validators(labels: Labels) -> Iterator[Flaw]:
             yield Flaw(PolicyRule.VALIDATOR_NEEDED, severity, key, causes, problem, cure, {key: "true"})
 
 
-def _plugin_and_dra(labels: Labels) -> Iterator[Flaw]:
+def _plugin_and_dra(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw]:
     both = ("device-plugin", "dra-driver")
-    if all(is_on(labels, operand) for operand in both):
+    if all(runs(operand, labels, policy) for operand in both):
         key = deploy_key("device-plugin" if labels.get(ALLOCATION_MODE) == "dra" else "dra-driver")
         problem = "device-plugin and dra-driver are both on, so each can hand out the same GPU"
         cure = 'set the deploy label of one to "false"'
@@ -63,7 +62,7 @@ def _workload(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw]:
         if policy is None:
             return
         workload = policy.default_workload
-    misfits = _on(labels, (name for name in WORKLOAD_OPERANDS if name not in OPERANDS_OF[workload]))
+    misfits = _on(labels, (name for name in WORKLOAD_OPERANDS if name not in OPERANDS_OF[workload]), policy)
     if not misfits:
         return
     fix: dict[str, str | None]
@@ -85,5 +84,5 @@ def _workload(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw]:
     )
 
 
-def _on(labels: Labels, operands: Iterable[str]) -> list[str]:
-    return [operand for operand in operands if is_on(labels, operand)]
+def _on(labels: Labels, operands: Iterable[str], policy: ClusterPolicy | None) -> list[str]:
+    return [operand for operand in operands if runs(operand, labels, policy)]

@@ -1,8 +1,11 @@
 {{- /* What values.schema.json cannot know: the names in tables.json, and values that depend on one another. */ -}}
 {{- $tables := .Files.Get "tables.json" | fromJson -}}
-{{- range $id, $_ := .Values.rules -}}
+{{- range $id, $action := .Values.rules -}}
 {{- if not (has $id $tables.ruleIds) -}}
 {{- fail (printf "rules: unknown rule id %q; the ids are %s" $id (join ", " $tables.ruleIds)) -}}
+{{- end -}}
+{{- if and (eq (toString $action) "deny") (not (has $id $tables.policyRuleIds)) -}}
+{{- fail (printf "rules: deny is only for the policy's rules, and %q is not one" $id) -}}
 {{- end -}}
 {{- end -}}
 

@@ -1,0 +1,64 @@
+"""Which MIG profiles a GPU model has, as far as GPU Feature Discovery's labels tell."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from gpulabels.keys import GPU_MEMORY, GPU_PRODUCT, Labels, number_in
+
+INVALID = "MIG-INVALID"
+
+_PROFILE = re.compile(r"(?:\dc\.)?(\d)g\.(\d{1,4})gb")
+# By the number of slices that a GPU has: the eighths of its memory that a profile of so many slices can take.
+_EIGHTHS: dict[int, dict[int, tuple[int, ...]]] = {
+    7: {1: (1, 2), 2: (2,), 3: (4,), 4: (4,), 7: (8,)},
+    4: {1: (2,), 2: (4,), 4: (8,)},
+}
+# A part of the product's name, its slices, and its GB where the name does not give them.
+_MODELS = (
+    (r"A30", 4, 24),
+    (r"RTX-PRO-6000", 4, 96),
+    (r"H[18]00-NVL", 7, 94),
+    (r"H[18]00-PCIe", 7, 80),
+    (r"H200", 7, 141),
+    (r"B200", 7, 180),
+    (r"[AH][18]00", 7, 0),
+)
+
+
+@dataclass(frozen=True)
+class Model:
+    slices: int
+    gigabytes: float
+
+    @classmethod
+    def of(cls, labels: Labels) -> Self | None:
+        """None for a model that is not known here."""
+        product, is_split, _ = labels.get(GPU_PRODUCT, "").partition("-MIG-")
+        for pattern, slices, usual in _MODELS:
+            if re.search(rf"\b{pattern}\b", product):
+                # Once the GPUs are split, the label gives an instance's memory.
+                reported = 0 if is_split else number_in(labels, GPU_MEMORY) / 1024
+                named = re.search(r"\b(\d{2,3})GB\b", product)
+                size = reported or (int(named[1]) if named else usual)
+                return cls(slices, size) if size else None
+        return None
+
+    def has(self, profile: str) -> bool:
+        """Generous: NVIDIA rounds the sizes in its names, and a name that is not understood may be right."""
+        if not (match := _PROFILE.match(profile)):
+            return True
+        sizes = (self.gigabytes * eighths / 8 for eighths in _EIGHTHS[self.slices].get(int(match[1]), ()))
+        return any(abs(int(match[2]) - size) <= 0.09 * size for size in sizes)
+
+
+def as_published(profile: str) -> str:
+    """As it stands in labels and resource names, which cannot hold a `+`."""
+    return profile.replace("+", ".")
+
+
+def published_profiles(labels: Labels) -> set[str]:
+    """The profiles of the instances that exist now."""
+    _, _, single = labels.get(GPU_PRODUCT, "").removesuffix("-SHARED").partition("-MIG-")
+    mixed = (re.fullmatch(r"nvidia\.com/mig-(.+)\.count", key) for key in labels if "/mig-" in key)
+    return {match[1] for match in mixed if match} | ({single} - {"", "INVALID"})

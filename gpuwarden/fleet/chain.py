@@ -1,0 +1,153 @@
+"""Finds the first broken link among a node's operands.
+
+Each operand waits for files that those before it write, so one broken driver leaves six pods waiting.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpulabels.keys import deploy_key
+from gpulabels.operands import WAITERS_OF, setting_of
+from gpuwarden.fleet.clock import Clock
+from gpuwarden.fleet.nodes import Node
+from gpuwarden.fleet.pods import OperandPod
+from gpuwarden.fleet.troubles import Symptom, Trouble
+
+_RUNTIME = ("driver", "container-toolkit")
+_VALIDATED = (*_RUNTIME, "operator-validator")
+_VM_HOST = ("vgpu-manager", "vfio-manager", "cc-manager")
+_SANDBOXED = (*_VM_HOST, "vgpu-device-manager", "sandbox-validator")
+
+# What each operand waits for, the first link first.
+NEEDS: Mapping[str, tuple[str, ...]] = {
+    **dict.fromkeys(("driver", "node-status-exporter", "kata-manager", *_VM_HOST), ()),
+    "container-toolkit": ("driver",),
+    "operator-validator": _RUNTIME,
+    **dict.fromkeys(("device-plugin", "gpu-feature-discovery", "dcgm", "mig-manager"), _VALIDATED),
+    "dcgm-exporter": (*_VALIDATED, "dcgm"),
+    "sandbox-validator": _VM_HOST,
+    "vgpu-device-manager": ("vgpu-manager", "sandbox-validator"),
+    **dict.fromkeys(("sandbox-device-plugin", "kata-sandbox-device-plugin"), _SANDBOXED),
+    "dra-driver": ("driver",),
+    **dict.fromkeys(("dra-validator", "dcgm-dra", "dcgm-exporter-dra"), ("driver", "dra-driver")),
+}
+# A validator that has come this far has written the file that the others need, and may wait for one of them.
+_LATE_STEPS: Mapping[str, tuple[str, ...]] = {
+    "cuda-validation": (),
+    "plugin-validation": ("device-plugin",),
+    "nvidia-operator-validator": (),
+    "vgpu-devices-validation": ("vgpu-device-manager",),
+}
+_VALIDATORS = tuple(WAITERS_OF)
+PLUGINS = ("device-plugin", "dra-driver", "sandbox-device-plugin", "kata-sandbox-device-plugin")
+# Their pods stay while they change a node, and the others' do not work then.
+_MANAGERS = ("driver", "mig-manager", "vgpu-device-manager", *_VM_HOST)
+# The kubelet's back-off makes this many take as long as the grace.
+_RESTARTS_PAST_GRACE = 8
+
+
+@dataclass(frozen=True)
+class Link:
+    operand: str
+    pod: OperandPod | None
+    """None if it has none."""
+    waiting: list[str] = field(default_factory=list)
+    """The operands that wait for it."""
+
+    @property
+    def trouble(self) -> Trouble | None:
+        return self.pod.trouble if self.pod else None
+
+    @property
+    def is_late_step(self) -> bool:
+        return (
+            self.operand in _VALIDATORS and self.trouble is not None and self.trouble.container in _LATE_STEPS
+        )
+
+    @property
+    def stops_gpus(self) -> bool:
+        is_needed = any(self.operand in (plugin, *NEEDS[plugin]) for plugin in PLUGINS)
+        return is_needed and not self.is_late_step
+
+    @property
+    def stops_upgrade(self) -> bool:
+        """An upgrade ends when the new driver and the validator are ready."""
+        return self.stops_gpus or self.operand == "operator-validator"
+
+    @property
+    def brief(self) -> str:
+        """The same for every node that has this fault."""
+        return f"{self.operand} {self.trouble.symptom if self.trouble else 'has no pod'}"
+
+    def __str__(self) -> str:
+        what = f"{self.operand}: {self.trouble}" if self.trouble else f"{self.operand} is on, and has no pod"
+        verb = "waits" if len(self.waiting) == 1 else "wait"
+        return f"{what}; {', '.join(self.waiting)} {verb} for it" if self.waiting else what
+
+
+@dataclass(frozen=True)
+class Chain:
+    broken: Sequence[Link] = ()
+    is_settling: bool = False
+    """A pod has only just started or stopped, so the node's resources may still follow."""
+
+
+def trace(
+    node: Node, pods: Sequence[OperandPod], expected: Collection[str], is_changing: bool, clock: Clock
+) -> Chain:
+    """`expected` are the operands that must have a pod here."""
+    is_settling = any(
+        clock.is_recent(pod.created) or _is_young_wait(pod, clock) for pod in pods if pod.operand
+    )
+    stalled = {link.operand: link for name in NEEDS if (link := _stalled(name, node, pods, expected))}
+    broken = []
+    for link in stalled.values():
+        if link.pod and (first := _first_link(link, stalled)):
+            first.waiting.append(link.operand)
+        elif (link.operand in _MANAGERS or not is_changing) and _is_due(
+            link, node, is_changing, is_settling, clock
+        ):
+            broken.append(link)
+    return Chain(broken, is_settling)
+
+
+def _is_young_wait(pod: OperandPod, clock: Clock) -> bool:
+    return pod.trouble is not None and clock.is_recent(pod.trouble.since)
+
+
+def _stalled(operand: str, node: Node, pods: Sequence[OperandPod], expected: Collection[str]) -> Link | None:
+    own = [pod for pod in pods if pod.operand == operand]
+    alive = [pod for pod in own if not (pod.has_ended or pod.is_terminating)] or own
+    if operand in expected and all(pod.is_mps_daemon for pod in alive):
+        return Link(operand, None)
+    is_wanted = node.labels.get(deploy_key(operand), "true") == "true"
+    return next((Link(operand, pod) for pod in alive if pod.trouble and is_wanted), None)
+
+
+def _first_link(link: Link, stalled: Mapping[str, Link]) -> Link | None:
+    """The earliest link that this one waits for."""
+    step = link.trouble.container if link.trouble else ""
+    needs = (*NEEDS[link.operand], *(_LATE_STEPS[step] if link.is_late_step else ()))
+    before = next(
+        (stalled[name] for name in needs if name in stalled and not stalled[name].is_late_step), None
+    )
+    return (_first_link(before, stalled) or before) if before and before.pod else before
+
+
+def _is_due(link: Link, node: Node, is_changing: bool, is_settling: bool, clock: Clock) -> bool:
+    if link.pod is None or (trouble := link.trouble) is None:
+        return not is_settling and not clock.is_recent(node.started)
+    if trouble.symptom is Symptom.WAITING and (is_changing or _waits_for_what_is_off(link.operand, node)):
+        return False
+    if trouble.restarts >= _RESTARTS_PAST_GRACE and clock.is_recent(link.pod.created):
+        return trouble.symptom is Symptom.CRASH_LOOP
+    return not clock.is_recent(trouble.since, node.started)
+
+
+def _waits_for_what_is_off(operand: str, node: Node) -> bool:
+    """`validator-needed` reports a validator that is off, and the pause's own check a pause."""
+    return any(
+        "paused" in node.labels.get(deploy_key(name), "")
+        or (operand in WAITERS_OF.get(name, ()) and setting_of(node.labels, name) == "false")
+        for name in NEEDS[operand]
+    )

@@ -1,0 +1,113 @@
+"""Rules on what a write does, which the labels that it leaves would not show."""
+
+from collections.abc import Iterator, Sequence
+
+from gpulabels import keys
+from gpulabels.deploy import DeployValue, paused_keys
+from gpulabels.keys import DEPLOY_PREFIX, deploy_key
+from gpulabels.managers import AWAITED_BY, MANAGERS, at_work
+from gpulabels.operands import ALL_OPERANDS, WAITERS_OF, is_on
+from kubeio.logs import shorten
+from webhook.outcomes import Severity
+from webhook.policy.cluster_policy import ClusterPolicy, may_run, runs, workload_of
+from webhook.policy.flaws import Flaw, flaw
+from webhook.policy.operands import validator_flaws
+from webhook.review import LabelWrite
+from webhook.rules import PolicyRule
+
+_MOST_PODS_NAMED = 5
+
+
+def move_flaws(write: LabelWrite, policy: ClusterPolicy | None) -> Iterator[Flaw]:
+    yield from _lifted_pauses(write)
+    yield from _switched_on_in_change(write, policy)
+    yield from _stranded_on_return(write, policy)
+
+
+def _lifted_pauses(write: LabelWrite) -> Iterator[Flaw]:
+    paused = {key: value for key, value in write.live.items() if "paused" in value}
+    for pause, held in paused_keys(paused).items() if paused else ():
+        values = {key: write.sent.get(key, "") for key in held}
+        if lifted := [key for key, value in values.items() if pause not in value and _may_start(value)]:
+            operands = shorten(", ".join(key.removeprefix(DEPLOY_PREFIX) for key in lifted), 100)
+            problem = f"this lifts the {pause.owner}'s {pause} from {operands}"
+            cure = "`gpuwarden unpause` checks first that it is no longer at work"
+            yield flaw(PolicyRule.PAUSE_LIFTED, lifted[0], pause, problem, cure)
+
+
+def _may_start(value: str) -> bool:
+    """The operator fills in an empty label, and the other pauses will be lifted."""
+    return value in ("true", "") or bool(DeployValue.parse(value).pauses)
+
+
+def _switched_on_in_change(write: LabelWrite, policy: ClusterPolicy | None) -> Iterator[Flaw]:
+    switched_on = [
+        key.removeprefix(DEPLOY_PREFIX)
+        for key, value in write.sent.items()
+        if value == "true" and write.live.get(key) != value and "paused" not in write.live.get(key, "")
+    ]
+    for pause in sorted(at_work(write.live)) if switched_on else ():
+        has_stopped = write.live.get(MANAGERS[pause].state_key) in MANAGERS[pause].final_states
+        awaited = [
+            name for name in AWAITED_BY[pause] if name in switched_on and runs(name, write.sent, policy)
+        ]
+        if awaited and not has_stopped:
+            problem = (
+                f"this starts {', '.join(awaited)} while the {pause.owner} may be waiting for that pod "
+                "to go, which can stall its change"
+            )
+            cure = "switch it on after the change"
+            yield flaw(PolicyRule.OPERAND_ON_IN_CHANGE, deploy_key(awaited[0]), pause, problem, cure)
+
+
+def _stranded_on_return(write: LabelWrite, policy: ClusterPolicy | None) -> Iterator[Flaw]:
+    """Once the operands are allowed again, the operator fills in their labels, and keeps each `false`."""
+    if write.live.get(ALL_OPERANDS) != "false" or write.sent.get(ALL_OPERANDS) == "false":
+        return
+    reported = {each.key for each in validator_flaws(write.sent, policy)}
+    returning = {
+        deploy_key(operand): "true"
+        for waiters in WAITERS_OF.values()
+        for operand in waiters
+        if may_run(operand, write.sent, policy)
+        and (operand != "mig-manager" or write.sent.get(keys.MIG_CAPABLE) == "true")
+    }
+    yield from (
+        each for each in validator_flaws({**write.sent, **returning}, policy) if each.key not in reported
+    )
+
+
+def disruptive_keys(write: LabelWrite, policy: ClusterPolicy | None) -> list[str]:
+    """The changed labels that take the GPUs away from the pods that use them."""
+    live, sent = write.live, write.sent
+    changed = [
+        key
+        for key in (keys.MIG_CONFIG, keys.VGPU_CONFIG, keys.CC_MODE)
+        if live.get(key, "") != sent.get(key, "")
+    ]
+    if keys.MIG_CONFIG in changed and not sent.get(keys.MIG_CONFIG) and not _resets_mig(live, policy):
+        changed.remove(keys.MIG_CONFIG)
+    if workload_of(live, policy) != workload_of(sent, policy):
+        changed.append(keys.WORKLOAD_CONFIG)
+    # Without its label the driver's pod goes too, until the operator fills that in again.
+    if runs("driver", live, policy) and not runs("driver", sent, policy):
+        changed.append(ALL_OPERANDS if is_on(sent, "driver") else deploy_key("driver"))
+    return changed
+
+
+def _resets_mig(live: keys.Labels, policy: ClusterPolicy | None) -> bool:
+    """The operator puts its default in the place of a removed `mig.config`."""
+    default = policy.default_config(keys.MIG_CONFIG) if policy else ""
+    return default not in ("", live.get(keys.MIG_CONFIG))
+
+
+def busy_flaws(changed: Sequence[str], gpu_pods: Sequence[str], why_unknown: str) -> Iterator[Flaw]:
+    change = f"this change of {', '.join(changed)}"
+    if why_unknown:
+        problem = f"{change} disturbs GPU pods, and gpuwarden could not tell whether any run on the node"
+        yield Flaw(PolicyRule.NODE_BUSY, Severity.UNCHECKED, changed[0], frozenset(), problem, why_unknown)
+    elif gpu_pods:
+        more = f" and {hidden} more" if (hidden := len(gpu_pods) - _MOST_PODS_NAMED) > 0 else ""
+        names = ", ".join(sorted(gpu_pods)[:_MOST_PODS_NAMED])
+        problem = f"{change} disturbs the GPU pods that run on the node ({names}{more})"
+        yield flaw(PolicyRule.NODE_BUSY, changed[0], "", problem, "drain the node first")

@@ -1,0 +1,47 @@
+"""Reads which GPU pods run on a node, within a deadline. They are too many to watch."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from kubeio.client import Client
+from kubeio.errors import ApiError, KubeError
+from kubeio.objects import listed
+from webhook.policy.gpu_pods import is_gpu_job
+from webhook.watches.following import client_or_none
+
+_MOST_READS_AT_ONCE = 16
+
+
+class NodePods:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._client: Client | None = None
+        self._readers = ThreadPoolExecutor(_MOST_READS_AT_ONCE, "node-pods")
+
+    def start(self) -> None:
+        """Call it after the fork."""
+        self._client = client_or_none("changes under running GPU pods draw no warning", self._seconds)
+
+    def gpu_pods_on(self, node: str, spent: float = 0) -> tuple[list[str], str]:
+        """Their names, and why they are not known if they are not. `spent` comes off the deadline."""
+        if self._client is None:
+            return [], ""
+        # In a thread, because a socket's timeout bounds neither a name lookup nor a wait after a 429.
+        reading = self._readers.submit(_read, self._client, node)
+        try:
+            return reading.result(max(0, self._seconds - spent)), ""
+        except TimeoutError:
+            reading.cancel()
+            return [], f"its pods could not be listed within {self._seconds:g} s"
+        except KubeError as error:
+            is_forbidden = isinstance(error, ApiError) and error.status == 403
+            return (
+                [],
+                "gpuwarden may not list pods" if is_forbidden else f"its pods could not be listed: {error}",
+            )
+
+
+def _read(client: Client, node: str) -> list[str]:
+    # From the API server's cache, which has an index by node. From etcd it would read every pod.
+    answer = client.get("/api/v1/pods", {"fieldSelector": f"spec.nodeName={node}", "resourceVersion": "0"})
+    jobs = (pod["metadata"] for pod in listed(answer, "items") if is_gpu_job(pod))
+    return [f"{each['namespace']}/{each['name']}" for each in jobs]
