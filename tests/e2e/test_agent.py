@@ -39,6 +39,21 @@ def test_the_condition_follows_a_fault(cluster, gpu_node):
     assert cluster.labels(gpu_node.name)["gpuwarden.dev/healthy"] == "true"
 
 
+def test_an_xid_fails_the_node_until_it_is_released(cluster, gpu_node):
+    gpus = h100s(8)
+    gpu_node.load_driver(gpus)
+    gpu_node.wait_for_health("True")
+
+    gpu_node.log_xid(gpus[0], 31)
+    gpu_node.log_xid(gpus[1], 48)
+    message = gpu_node.wait_for_health("False")["message"]
+    assert message.startswith("GPU 1 ") and "Xid 48" in message and "Xid 31" not in message
+
+    cluster.gpuwarden("release", gpu_node.name, "--yes")
+    gpu_node.wait_for_health("True")
+    assert "gpuwarden.dev/failure" not in cluster.labels(gpu_node.name)
+
+
 def test_an_agents_token_is_refused_on_another_node(cluster, release, node):
     token = cluster.shell(release.agent(), "cat /var/run/secrets/kubernetes.io/serviceaccount/token")
     agent = cluster.client_with(token)

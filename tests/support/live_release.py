@@ -170,6 +170,11 @@ class GpuNode:
             script = "cd /driver; tar x; mkdir -p usr/lib64; mv new/* usr/lib64"
             self.shell(script, archive.getvalue())
 
+    def log_xid(self, gpu, number):
+        text = f"NVRM: Xid (PCI:{gpu.pci.removesuffix('.0')}): {number}, pid=4242, name=python"
+        microseconds = "$(cut -d. -f1 /proc/uptime)000000"
+        self.shell(f'echo "4,$(wc -l <{KERNEL_LOG}),{microseconds},-;{text}" >>{KERNEL_LOG}')
+
     def wait_for_health(self, status):
         def reached():
             condition = self._cluster.condition(self.name, "GPUHealthy")
