@@ -1,4 +1,4 @@
-"""The one YAML file that configures `serve` and `check`."""
+"""The one YAML file that configures `serve`, the controller and the fleet commands."""
 
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from kubeio.documents import DocumentError, load_document, read_limited
+from webhook.controller_settings import ControllerSettings
 from webhook.injection_settings import InjectionSettings
 from webhook.outcomes import Action
 from webhook.programs import Programs
@@ -32,6 +33,11 @@ class ConfigError(ValueError):
     pass
 
 
+class Recording(Section):
+    events: bool = True
+    counts: bool = True
+
+
 class Config(Section):
     operator_namespace: Namespace = "gpu-operator"
     writers: dict[Writer, tuple[AccountPattern, ...]] = {}  # noqa: RUF012
@@ -42,6 +48,10 @@ class Config(Section):
     """The limit on the read before a config name is refused. It must fit in the webhook's timeout."""
     trial: bool = False
     """Every rule that would enforce only warns."""
+    enforce_on: dict[str, str] = {}  # noqa: RUF012
+    """On a node without these labels, every label rule only warns."""
+    recording: Recording = Recording()
+    controller: ControllerSettings = ControllerSettings()
 
     @field_validator("rules", "writers", mode="before")
     @classmethod

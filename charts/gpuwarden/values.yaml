@@ -4,6 +4,9 @@ operatorNamespace: gpu-operator
 # Every rule and injection only warns and logs, and so do the GPU failures that are untried on hardware.
 trial: false
 
+# Node labels, such as {pool: canary}. On nodes without them, every label rule only warns and logs.
+enforceOn: {}
+
 # Rule id to enforce, warn or off. For the policy's rules, deny makes one that warns refuse a person.
 rules: {}
 
@@ -43,6 +46,18 @@ injection:
 # Refuses the operator's stale writes inside the API server, while the webhook is down too.
 staleWritePolicy:
   enabled: true
+
+# Makes the guard's repairs inside the API server, while the webhook is down too. true, false or auto, which
+# means: the guard is on, and the cluster serves MutatingAdmissionPolicy as v1.
+repairPolicy:
+  enabled: auto
+
+# What the webhook keeps of its work, beside its log.
+recording:
+  # An Event on the Node for each changed setting, denial and repair, for `gpuwarden history`.
+  events: true
+  # Daily counts in a ConfigMap, for `gpuwarden report`.
+  counts: true
 
 # No image is published: build and push one, and name it here. Injected containers run it too.
 image:
@@ -148,12 +163,51 @@ agent:
   policy:
     enabled: true
 
+# Each mode is off, report or enforce. With report the controller only says what it would do.
+controller:
+  # Unless it is set, it follows webhook.enabled.
+  enabled: null
+  quarantine:
+    mode: report
+    # taint, or cordon.
+    method: taint
+    afterSeconds: 10
+    releaseAfterSeconds: 600
+    # A count, or a share of the GPU nodes.
+    maxNodes: 10%
+  pauses:
+    mode: report
+    afterSeconds: 120
+  startup:
+    mode: report
+    deadlineSeconds: 1800
+    # release, or hold.
+    onDeadline: release
+  replicas: 1
+  port: 9442
+  priorityClassName: ""
+  resources:
+    requests:
+      cpu: 50m
+      memory: 128Mi
+    limits:
+      memory: 1Gi
+  nodeSelector: {}
+  # Replaces the preference for nodes without GPUs.
+  affinity: {}
+  # Beside those for our own two taints.
+  tolerations: []
+  podLabels: {}
+  podAnnotations: {}
+
 rbac:
   # Where the webhook may read ConfigMaps: cluster, or operatorNamespace, which must then exist.
   configMaps: cluster
 
-# Both need the Prometheus Operator's CRDs.
 monitoring:
+  # A ConfigMap with the Grafana dashboard, labelled for Grafana's sidecar.
+  dashboard: false
+  # These two need the Prometheus Operator's CRDs.
   podMonitors: false
   alerts: false
   # What your Prometheus selects monitors and rules by.

@@ -1,5 +1,5 @@
 {{- define "gpuwarden.config" -}}
-{{- $config := pick .Values "operatorNamespace" "trial" "writers" "programs" | deepCopy -}}
+{{- $config := pick .Values "operatorNamespace" "trial" "enforceOn" "writers" "programs" "recording" | deepCopy -}}
 {{- $injection := dict
   "image" (include "gpuwarden.image" .)
   "imagePullPolicy" .Values.image.pullPolicy
