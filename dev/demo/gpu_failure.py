@@ -62,7 +62,9 @@ def play(plane: ControlPlane, console: Console) -> None:
             agent.node_name,
             f"--kubeconfig={plane.kubeconfig}",
         ]
-        for line in subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True).splitlines():
+        for line in subprocess.check_output(
+            command, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, text=True
+        ).splitlines():
             console.print(Text(f"  {line}"))
         show("True", "true", "8 GPUs")
 

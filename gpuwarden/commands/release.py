@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
+from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, name_context, target_options
 from gpuwarden.fleet.release import NotReleasedError, node_path, plan_release, write_release
 from gpuwarden.fleet.target import Target
 from kubeio.commands import CommandError
@@ -27,7 +27,7 @@ def release(node: str, failure: str | None, yes: bool, dry_run: bool, force: boo
     Exits 1 if it refuses, and 2 if it could not look or write.
     """
     client, name = target.client(), node.removeprefix("node/")
-    _say(f"Context: {client.context or 'in-cluster'} ({client.host})")
+    name_context(client)
     if name.strip(".") == "" or not (found := client.find(node_path(name))):
         raise CommandError(f"there is no node {name}", COULD_NOT_LOOK)
     try:

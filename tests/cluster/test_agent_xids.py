@@ -75,7 +75,7 @@ def test_an_xid_outlasts_clean_probes_and_a_restart_until_it_is_released(agent):
     assert (agent.verdict()["message"], labels(agent)[FAILURE], writes(agent)) == (message, first, 0)
 
     done = release(agent)
-    assert done.returncode == 0 and done.stdout.startswith("Context: ")
+    assert done.returncode == 0 and done.stderr.startswith("Context local, at https://127.0.0.1:")
     assert f"Failure {first} of {agent.node_name}: {message}\n" in done.stdout
     agent.wait_for("True", "Healthy")
     assert FAILURE not in labels(agent) and RELEASE not in annotations(agent)

@@ -60,16 +60,24 @@ def agent(plane):
         gpus[2].handle = GPU_IS_LOST
         agent.nvml.write(gpus)
         agent.wait_for("False", "GPULost")
-        with kubelet(agent.kubelet_socket, lambda _: LIST):  # The first question loads the client.
-            agent.process.wait_until(lambda: ask(agent, "neighbour")["mayStart"], "an answer")
         yield agent
         assert "Traceback" not in agent.process.output()
 
 
-def ask(agent, name, namespace="jobs"):
+def ask_once(agent, name, namespace="jobs"):
     answer = json.loads(agent.get(f"/verdict?namespace={namespace}&pod={name}"))
     assert answer["verdict"] == "failed", "which is all that an older check reads"
     return answer["pod"]
+
+
+def ask(agent, *pod):
+    """Again if the kubelet was too slow, as on a busy machine."""
+
+    def answered():
+        answer = ask_once(agent, *pod)
+        return None if "nothing within" in answer["message"] else answer
+
+    return agent.process.wait_until(answered, "an answer in time")
 
 
 def preflight(url, tmp_path, **pod):
@@ -87,17 +95,24 @@ def test_each_kind_of_device_is_traced_to_its_gpu(agent):
 
 
 def test_the_check_stops_one_pod_and_passes_its_neighbour(agent, tmp_path):
+    def check(name):
+        def answered():
+            result = preflight(agent.url, tmp_path, POD_NAMESPACE="jobs", POD_NAME=name)
+            return result if "it holds" in result[1] else None
+
+        return agent.process.wait_until(answered, "an answer in time")
+
     with kubelet(agent.kubelet_socket, lambda _: LIST):
-        code, message = preflight(agent.url, tmp_path, POD_NAMESPACE="jobs", POD_NAME="on-the-xid")
+        code, message = check("on-the-xid")
         assert code == 42 and "Xid 48" in message and "stopped because it holds GPU 1 (" in message
-        code, message = preflight(agent.url, tmp_path, POD_NAMESPACE="jobs", POD_NAME="neighbour")
+        code, message = check("neighbour")
         assert code == 0 and message.startswith("passing on a failed node, as it holds only GPU 0,")
         assert preflight(agent.url, tmp_path)[0] == 42, "a check that does not name its pod"
 
 
 def test_without_an_answer_from_the_kubelet_every_pod_is_stopped(agent):
     def refused():
-        pod = ask(agent, "neighbour")
+        pod = ask_once(agent, "neighbour")
         return not pod["mayStart"] and "the kubelet did not say" in pod["message"]
 
     done = threading.Event()
@@ -115,7 +130,7 @@ def test_without_an_answer_from_the_kubelet_every_pod_is_stopped(agent):
 def test_a_crowd_of_checks_shares_the_kubelets_answers(agent):
     calls = []
     with kubelet(agent.kubelet_socket, lambda _: calls.append(1) or LIST), ThreadPoolExecutor(40) as pool:
-        assert any(pod["mayStart"] for pod in list(pool.map(lambda _: ask(agent, "neighbour"), range(80))))
+        assert all(pod["mayStart"] for pod in list(pool.map(lambda _: ask(agent, "neighbour"), range(80))))
     assert len(calls) < 60
 
 
