@@ -4,7 +4,8 @@ import json
 
 from dev.tools import ROOT
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE
-from webhook.rules import RULE_IDS, PolicyRule
+from webhook.outcomes import Outcome
+from webhook.rules import RULE_IDS, GuardRule, PolicyRule
 from webhook.writers import ACCOUNTS
 
 TABLES = ROOT / "charts" / "gpuwarden" / "tables.json"
@@ -16,6 +17,7 @@ def chart_tables() -> str:
         "accounts": ACCOUNTS,
         "ruleIds": RULE_IDS,
         "policyRuleIds": list(PolicyRule),
+        "staleWriteRuleIds": [rule for rule in GuardRule if rule.outcome is Outcome.DENIED],
         "statesBeforeUpgrade": STATES_BEFORE_UPGRADE,
     }
     return json.dumps(tables, indent=2) + "\n"

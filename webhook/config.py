@@ -1,5 +1,8 @@
 """The one YAML file that configures `serve`, the controller and the fleet commands."""
 
+import hashlib
+import json
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,11 +16,14 @@ from pydantic import (
     field_validator,
 )
 
+from gpulabels.keys import is_valid_value
 from kubeio.documents import DocumentError, load_document, read_limited
+from kubeio.logs import shorten
 from webhook.controller_settings import ControllerSettings
 from webhook.injection_settings import InjectionSettings
 from webhook.outcomes import Action
 from webhook.programs import Programs
+from webhook.review import LabelWrite
 from webhook.rules import RULE_IDS, PolicyRule
 from webhook.settings import Namespace, Section, require_known
 from webhook.writers import Writer, WriterTable
@@ -71,13 +77,37 @@ class Config(Section):
                 )
         return rules
 
+    @field_validator("enforce_on")
+    @classmethod
+    def _possible_labels(cls, labels: dict[str, str]) -> dict[str, str]:
+        """A label that no node can have would leave every rule unenforced."""
+        for key, value in labels.items():
+            prefix, _, name = key.rpartition("/")
+            if not (name and all(map(is_valid_value, [*prefix.split("."), name, value]))):
+                raise ValueError(f'no node can have the label "{shorten(key)}" set to "{shorten(value)}"')
+        return labels
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells two configs apart. Defaults are left out, so that a release which adds a key keeps it."""
+        text = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:8]
+
     @cached_property
     def writer_table(self) -> WriterTable:
         return WriterTable(self.operator_namespace, self.writers)
 
     def action_of(self, rule: str) -> Action:
-        action = self.rules.get(rule, Action.ENFORCE)
-        return Action.WARN if self.trial and action is not Action.OFF else action
+        return self._at_most_warn(rule) if self.trial else self.rules.get(rule, Action.ENFORCE)
+
+    def actions_on(self, write: LabelWrite) -> Callable[[str], Action]:
+        """For the label rules. As with a webhook's selector, either side of a write may match `enforceOn`."""
+        wanted = self.enforce_on.items()
+        is_inside = wanted <= write.live.items() or wanted <= write.sent.items()
+        return self.action_of if is_inside else self._at_most_warn
+
+    def _at_most_warn(self, rule: str) -> Action:
+        return Action.OFF if self.rules.get(rule) is Action.OFF else Action.WARN
 
 
 def load_config(path: Path | None) -> Config:

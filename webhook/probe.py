@@ -30,6 +30,9 @@ class Answer(msgspec.Struct, frozen=True, rename="camel"):
     operator_accounts: list[str]
     stale_write_action: Action
     trial: bool
+    enforce_on: dict[str, str] = {}
+    config: str = ""
+    """Its digest."""
 
 
 def probe_value(route: str) -> str:
@@ -43,6 +46,8 @@ def answering_probes(hooks: Mapping[str, Hook], config: Config) -> dict[str, Hoo
         [*ACCOUNTS[Writer.OPERATOR], *config.writers.get(Writer.OPERATOR, ())],
         config.action_of(GuardRule.OPERATOR_OVERWRITE),
         config.trial,
+        config.enforce_on,
+        config.digest,
     )
     finding = Finding(_RULE, Outcome.DENIED, msgspec.json.encode(answer).decode())
     verdict = Verdict("doctor", (Ruling(finding, Outcome.DENIED),))

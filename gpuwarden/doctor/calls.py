@@ -20,7 +20,7 @@ def check_hook(client: Client, hook: RegisteredHook) -> tuple[Result, Answer | N
     except ApiError as error:
         return Result(hook.name, Status.FAILED, f"not proven: {error}"), None
 
-    refusals = [_refusal(dry_run) for _ in range(_CALLS)]
+    refusals = [refusal_of(dry_run) for _ in range(_CALLS)]
     answers = [answer for refusal in refusals if (answer := read_answer(hook.name, refusal))]
     if not answers:
         if refusal := max(refusals):
@@ -36,7 +36,7 @@ def check_hook(client: Client, hook: RegisteredHook) -> tuple[Result, Answer | N
     return Result(hook.name, Status.WARNING if doubts else Status.OK, message), answers[0]
 
 
-def _refusal(dry_run: DryRun) -> str:
+def refusal_of(dry_run: DryRun) -> str:
     try:
         dry_run.send()
     except ApiError as error:

@@ -1,8 +1,10 @@
 """Runs the checks in order. Each result is yielded as it comes, since a silent hook takes seconds."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from gpuwarden.doctor.calls import check_hook
+from gpuwarden.doctor.canary import check_canary
+from gpuwarden.doctor.configs import check_configs
 from gpuwarden.doctor.installation import RegisteredHook, registered_hooks
 from gpuwarden.doctor.operator import OPERATOR, check_operator
 from gpuwarden.doctor.results import Result, Status
@@ -21,33 +23,42 @@ def examine(client: Client, configuration: str | None, expected: Collection[str]
         yield Result("installation", Status.FAILED, f"{client.host} has no webhook configuration {which}")
         return
 
-    server: Answer | None = None
+    answers: dict[str, Answer] = {}
     for name in dict.fromkeys([*_CHART_HOOKS, *hooks, *expected]):
         if name in hooks:
             result, answer = check_hook(client, hooks[name])
-            server = server or answer
+            if answer:
+                answers[name] = answer
             yield result
         elif name in expected:
             yield Result(name, Status.FAILED, "it is not registered with the API server")
         else:
             yield Result(name, Status.SKIPPED, "turned off")
-    guard = next((hook for hook in hooks.values() if hook.route == MUTATE_NODES), None)
-    yield from _check_with_settings(client, server, guard)
+    yield from _check_with_settings(client, hooks, answers)
 
 
 def _check_with_settings(
-    client: Client, server: Answer | None, guard: RegisteredHook | None
+    client: Client, hooks: Mapping[str, RegisteredHook], answers: Mapping[str, Answer]
 ) -> Iterator[Result]:
-    if server is None:
+    if not answers:
         # A failure even where every hook was skipped, or a run that proved nothing would pass.
         yield Result(OPERATOR, Status.FAILED, "not proven: no hook answered to say where it is expected")
         yield Result(STALE_WRITE, Status.SKIPPED, "no hook answered")
         return
+    mixed, server = check_configs(client, hooks[next(iter(answers))], answers.values())
+    if mixed:
+        yield mixed
+    guard = next((hook for hook in hooks.values() if hook.route == MUTATE_NODES), None)
+    if server.enforce_on and not server.trial:
+        yield check_canary(client, server.enforce_on, hooks.values())
     result, account = check_operator(client, server)
     yield result
     if guard is None:
         yield Result(STALE_WRITE, Status.SKIPPED, "the guard is turned off")
     elif account is None:
         yield Result(STALE_WRITE, Status.SKIPPED, "the guard does not know the operator")
+    elif mixed:
+        yield Result(STALE_WRITE, Status.SKIPPED, "the answer would depend on the replica")
     else:
-        yield check_stale_write(client, guard, server.stale_write_action, server.operator_namespace, account)
+        action, namespace = server.stale_write_action, server.operator_namespace
+        yield check_stale_write(client, guard, action, namespace, account, server.enforce_on)

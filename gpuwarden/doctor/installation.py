@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
 from certs.bundles import COLLECTIONS
+from gpulabels.keys import Labels
 from kubeio.client import Client, Json
 
 _OURS = {"labelSelector": "app.kubernetes.io/name=gpuwarden"}
@@ -23,6 +24,8 @@ class AmbiguousError(Exception):
 @dataclass(frozen=True)
 class RegisteredHook:
     spec: Json
+    configuration: str = ""
+    """The name of the webhook configuration, which the release's other objects share."""
 
     @property
     def name(self) -> str:
@@ -36,12 +39,16 @@ class RegisteredHook:
     def selector(self, field: str) -> str:
         """`objectSelector` or `namespaceSelector`, as a list request takes it."""
         selector = self.spec.get(field, {})
-        terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
+        terms = [as_selector(labels)] if (labels := selector.get("matchLabels")) else []
         terms += [
             _REQUIREMENTS[term["operator"]].format(key=term["key"], values=",".join(term.get("values", ())))
             for term in selector.get("matchExpressions", ())
         ]
         return ",".join(terms)
+
+
+def as_selector(labels: Labels) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
 def registered_hooks(client: Client, configuration: str | None) -> list[RegisteredHook]:
@@ -52,7 +59,9 @@ def registered_hooks(client: Client, configuration: str | None) -> list[Register
             f"several releases are installed ({', '.join(sorted(names))}); "
             "choose one with --webhook-configuration"
         )
-    return [RegisteredHook(spec) for each in found for spec in each.get("webhooks", ())]
+    return [
+        RegisteredHook(spec, each["metadata"]["name"]) for each in found for spec in each.get("webhooks", ())
+    ]
 
 
 def _configurations(client: Client, name: str | None) -> Iterator[Json]:

@@ -1,8 +1,8 @@
 """Plays a stale write under the operator's own account, as a dry run."""
 
-from gpulabels.keys import is_deploy_key
+from gpulabels.keys import Labels, is_deploy_key
 from gpuwarden.doctor.dry_runs import DRY_RUN, NODES, selected
-from gpuwarden.doctor.installation import RegisteredHook
+from gpuwarden.doctor.installation import RegisteredHook, as_selector
 from gpuwarden.doctor.results import Result, Status
 from kubeio.client import Client, PatchType
 from kubeio.errors import ApiError
@@ -14,14 +14,21 @@ _RULE = GuardRule.OPERATOR_OVERWRITE
 
 
 def check_stale_write(
-    client: Client, guard: RegisteredHook, action: Action, namespace: str, account: str
+    client: Client,
+    guard: RegisteredHook,
+    action: Action,
+    namespace: str,
+    account: str,
+    enforce_on: Labels | None = None,
 ) -> Result:
     user = f"system:serviceaccount:{namespace}:{account}"
     if action is Action.OFF:
         return Result(STALE_WRITE, Status.SKIPPED, f"the rule {_RULE} is off")
     if not _may_impersonate(client, namespace, account):
         return Result(STALE_WRITE, Status.SKIPPED, f"you may not impersonate {user}")
-    if not (target := _deploy_label(client, guard)):
+    guarded = guard.selector("objectSelector")
+    inside = _deploy_label(client, ",".join(filter(None, [guarded, as_selector(enforce_on or {})])))
+    if not (target := inside or (_deploy_label(client, guarded) if enforce_on else None)):
         return Result(STALE_WRITE, Status.SKIPPED, "no guarded node has a deploy label to overwrite")
 
     node, key, live = target
@@ -40,8 +47,11 @@ def check_stale_write(
             return Result(STALE_WRITE, Status.OK, f"the webhook refused {subject} with {error.status}")
         return Result(STALE_WRITE, Status.FAILED, f"{subject} was refused, but not by the webhook: {error}")
     warnings = response.headers.getlist("Warning")
-    if action is Action.WARN and any(f'"gpuwarden: [{_RULE}]' in warning for warning in warnings):
-        return Result(STALE_WRITE, Status.OK, f"the webhook warned of {subject}, as the rule is set to warn")
+    if any(f'"gpuwarden: [{_RULE}]' in warning for warning in warnings):
+        if action is Action.WARN or not inside:
+            why = "the rule is set to warn" if action is Action.WARN else "that node is outside enforceOn"
+            return Result(STALE_WRITE, Status.OK, f"the webhook warned of {subject}, as {why}")
+        return Result(STALE_WRITE, Status.FAILED, f"the webhook only warned of {subject}")
     return Result(STALE_WRITE, Status.FAILED, f"{subject} passed without a word from the webhook")
 
 
@@ -51,9 +61,9 @@ def _may_impersonate(client: Client, namespace: str, account: str) -> bool:
     return bool(client.create(path, {"spec": {"resourceAttributes": access}})["status"]["allowed"])
 
 
-def _deploy_label(client: Client, guard: RegisteredHook) -> tuple[str, str, str] | None:
+def _deploy_label(client: Client, selector: str) -> tuple[str, str, str] | None:
     """A node, and the key and value of a deploy label that it has. A dry run cannot set one up."""
-    for node in selected(client, NODES, guard.selector("objectSelector")):
+    for node in selected(client, NODES, selector):
         for key, value in node.get("labels", {}).items():
             if is_deploy_key(key) and value:
                 return node["name"], key, value

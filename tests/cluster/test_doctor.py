@@ -2,6 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from dev.balancer import Balancer
 from dev.chart import PATIENT, POLICIES, WEBHOOKS, admission_objects, registered
 from dev.control_plane import NODES
 from dev.processes import free_port
@@ -192,6 +193,43 @@ def test_a_node_selector_is_followed(plane, server, with_operator):
         code, checks = examine(plane.kubeconfig)
     assert code == 0 and checks["stale write"].startswith("skipped: no guarded node")
     assert checks["policy"].startswith("warning: answered a dry run on the node cpu; no node has pool=empty")
+
+
+@pytest.mark.parametrize(
+    ("pool", "canary", "stale_write"),
+    [
+        (
+            "a100",
+            "ok: rules are enforced on nodes with pool=a100, such as gpu, and warn elsewhere",
+            f"ok: the webhook refused {OVERWRITE} with 409",
+        ),
+        (
+            "empty",
+            "warning: no node has pool=empty, so every label rule only warns",
+            f"ok: the webhook warned of {OVERWRITE}, as that node is outside enforceOn",
+        ),
+    ],
+)
+def test_a_canary_is_followed(plane, with_operator, pool, canary, stale_write):
+    settings = {"enforceOn": {"pool": pool}}
+    outside = plane.create_node({"nvidia.com/gpu.deploy.dcgm": "true"}, name="a" if pool == "a100" else "z")
+    with (
+        Webhook(plane.folder, plane.pki, VALUES | settings) as server,
+        installed(plane, server.url, **settings),
+    ):
+        code, checks = examine(plane.kubeconfig)
+    plane.admin.delete(f"{NODES}/{outside}")
+    assert (code, checks["enforceOn"], checks["stale write"]) == (0, canary, stale_write)
+
+
+def test_replicas_of_two_configs_are_a_warning(plane, server, with_operator):
+    with Webhook(plane.folder, plane.pki, VALUES | {"trial": True}) as old, Balancer() as service:
+        service.endpoints += [old.port, server.port]
+        with installed(plane, f"https://127.0.0.1:{service.port}"):
+            code, checks = examine(plane.kubeconfig)
+    assert code == 0 and checks["stale write"] == "skipped: the answer would depend on the replica"
+    assert checks["config"].startswith("warning: replicas of 2 configs are answering: ")
+    assert checks["config"].count("(a trial)") == 1
 
 
 def test_a_caller_who_may_only_read_proves_nothing(plane, server, with_operator):

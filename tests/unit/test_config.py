@@ -42,6 +42,8 @@ def test_a_file_of_comments_is_the_defaults(tmp_path):
             "rules: manager-opt-out is no rule of the policy, so it takes enforce, warn or off",
         ),
         (b"writers: {operator: ['a|b']}", "writers.operator.0: String should match"),
+        (b"enforceOn: {pool=canary: ''}", 'enforceOn: no node can have the label "pool=canary" set to ""'),
+        (b"enforceOn: {pool: 'a, b'}", 'no node can have the label "pool" set to "a, b"'),
         (b"trial: true\ntrial: false", 'line 2: the key "trial" appears twice'),
         (b"rules: [\n", "line 2"),
         (b"- a", "valid dictionary"),

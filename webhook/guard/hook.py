@@ -20,7 +20,7 @@ def guard_write(username: str, write: LabelWrite, config: Config) -> Verdict:
     if writer is None:
         return Verdict("other")
     findings = judge_operator(write) if writer is Writer.OPERATOR else judge_manager(write, PAUSE_OF[writer])
-    rulings = apply_actions(findings, config.action_of)
+    rulings = apply_actions(findings, config.actions_on(write))
     return Verdict(writer, rulings if write.sent else _with_labels_map(rulings), conflict=True)
 
 

@@ -30,11 +30,48 @@ request.dryRun && object.metadata.?labels[?'nvidia.com/gpuwarden-probe'].orValue
   {{ $live }}.exists(k, k.startsWith('nvidia.com/') && !(k in {{ $sent }})))
 {{- end -}}
 
+{{/* Those of these label rules that have this action, as JSON. Takes (list $ ACTION IDS). */}}
+{{- define "gpuwarden.rulesAt" -}}
+{{- $values := (first .).Values -}}
+{{- $found := list -}}
+{{- range $id := last . -}}
+{{- /* YAML reads a bare `off` as false. */ -}}
+{{- $action := dig $id "enforce" ($values.rules | default dict) | default "off" -}}
+{{- if not (has $action (list "enforce" "warn" "off")) -}}
+{{- fail (printf "rules: %s takes enforce, warn or off; %s is only for the policy's rules" $id $action) -}}
+{{- end -}}
+{{- if eq (index $ 1) (ternary "warn" $action (and $values.trial (eq $action "enforce"))) -}}
+{{- $found = append $found $id -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $found -}}
+{{- end -}}
+
+{{/* For the spec of a binding that enforces. */}}
+{{- define "gpuwarden.onlyInsideEnforceOn" -}}
+{{- with .Values.enforceOn -}}
+matchResources:
+  objectSelector:
+    matchLabels:
+      {{- toYaml . | nindent 6 }}
+{{- end -}}
+{{- end -}}
+
+{{/* CEL over the variables `live` and `sent`: what that selector matches. No selector can say the opposite. */}}
+{{- define "gpuwarden.cel.isInsideEnforceOn" -}}
+{{- $tests := list -}}
+{{- range $key, $value := .Values.enforceOn -}}
+{{- $tests = append $tests (printf "side[?%s] == optional.of(%s)" (toJson $key) (toJson $value)) -}}
+{{- end -}}
+[variables.live, variables.sent].exists(side, {{ join " && " $tests }})
+{{- end -}}
+
 {{/* What both Node webhooks share. Takes (list $ PATH CEL-FOR-THE-WRITER). */}}
 {{- define "gpuwarden.nodeWebhook" -}}
 {{- $root := first . -}}
 admissionReviewVersions: [v1]
-sideEffects: None
+{{- /* A review can leave an Event or a count. */}}
+sideEffects: NoneOnDryRun
 failurePolicy: {{ $root.Values.nodeWebhooks.failurePolicy }}
 timeoutSeconds: {{ $root.Values.nodeWebhooks.timeoutSeconds }}
 clientConfig:

@@ -52,7 +52,8 @@ size(object.spec.?resourceClaims.orValue([])) > 0
 {{- define "gpuwarden.podWebhook" -}}
 {{- $root := first . -}}
 admissionReviewVersions: [v1]
-sideEffects: None
+{{- /* A review can leave an Event or a count. */}}
+sideEffects: NoneOnDryRun
 failurePolicy: {{ $root.Values.podWebhooks.failurePolicy }}
 timeoutSeconds: {{ $root.Values.podWebhooks.timeoutSeconds }}
 {{- /* A second call would double the wait for a webhook that hangs. */}}

@@ -2,18 +2,13 @@
 {{- if .Values.staleWritePolicy.enabled }}
 {{- $tables := .Files.Get "tables.json" | fromJson }}
 {{- $managers := without (keys $tables.accounts | sortAlpha) "operator" }}
-{{- $rulesByAction := dict "enforce" list "warn" list "off" list }}
-{{- range list "operator-stale-overwrite" "operator-stale-upgrade" }}
-{{- $action := dig . "enforce" ($.Values.rules | default dict) | default "off" }}
-{{- if not (hasKey $rulesByAction $action) }}
-{{- fail (printf "rules: %s takes enforce, warn or off; %s is only for the policy's rules" . $action) }}
-{{- end }}
-{{- $action = ternary "warn" $action (and $.Values.trial (eq $action "enforce")) }}
-{{- $_ := set $rulesByAction $action (append (get $rulesByAction $action) .) }}
-{{- end }}
+{{- $enforced := include "gpuwarden.rulesAt" (list . "enforce" $tables.staleWriteRuleIds) | fromJsonArray }}
+{{- $warned := include "gpuwarden.rulesAt" (list . "warn" $tables.staleWriteRuleIds) | fromJsonArray }}
+{{- $warnedOutside := ternary list $enforced (empty .Values.enforceOn) }}
 {{- /* A binding has one action, so rules that only warn get a policy of their own. */}}
 {{- range $action, $suffix := dict "enforce" "stale-writes" "warn" "stale-writes-warn" }}
-{{- with $rules := get $rulesByAction $action }}
+{{- $spared := ternary $warnedOutside list (eq $action "warn") }}
+{{- with $rules := ternary (concat $warned $warnedOutside) $enforced (eq $action "warn") }}
 {{- $name := printf "%s-%s" (include "gpuwarden.fullname" $) $suffix }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -54,13 +49,20 @@ spec:
       expression: variables.live[?'nvidia.com/gpu-driver-upgrade-state'].orValue('')
   validations:
     {{- if has "operator-stale-overwrite" $rules }}
-    - expression: size(variables.overwritten) == 0
+    - expression: |-
+        {{- if has "operator-stale-overwrite" $spared }}
+        {{ include "gpuwarden.cel.isInsideEnforceOn" $ }} ||
+        {{- end }}
+        size(variables.overwritten) == 0
       messageExpression: |-
         '[operator-stale-overwrite] ' + variables.overwritten[0] + ' is "' + variables.live[variables.overwritten[0]] +
         '", so "' + variables.sent[variables.overwritten[0]] + '" comes from a stale read; read the node again'
     {{- end }}
     {{- if has "operator-stale-upgrade" $rules }}
     - expression: |-
+        {{- if has "operator-stale-upgrade" $spared }}
+        {{ include "gpuwarden.cel.isInsideEnforceOn" $ }} ||
+        {{- end }}
         variables.sent[?'nvidia.com/gpu-driver-upgrade-state'].orValue('') != 'upgrade-required' ||
         variables.state in {{ append $tables.statesBeforeUpgrade "upgrade-required" | toJson }}
       messageExpression: |-
@@ -77,6 +79,9 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [{{ ternary "Deny" "Warn" (eq $action "enforce") }}, Audit]
+  {{- if eq $action "enforce" }}
+  {{- include "gpuwarden.onlyInsideEnforceOn" $ | nindent 2 }}
+  {{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
