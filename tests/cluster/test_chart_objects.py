@@ -218,6 +218,8 @@ PREFLIGHTS_READS = {"limitranges", "resourceclaims", "resourceclaimtemplates", "
         ({"rules": {"inject-preflight": False}}, PREFLIGHTS_READS),
         ({"agent": {"enabled": False}}, PREFLIGHTS_READS),
         ({"nodeWebhooks": {"policy": False}}, {"pods"}),
+        ({"rules": {"node-busy": False}}, {"pods"}),
+        ({"rules": {"node-busy": "warn"}}, set()),
     ],
 )
 def test_the_webhook_has_a_right_only_while_its_feature_is_on(default, values, lost):

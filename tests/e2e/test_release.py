@@ -177,9 +177,12 @@ def test_an_uninstall_leaves_injected_pods_running(
         assert [each["restartCount"] for each in after["status"]["containerStatuses"]] == [0, 0]
 
 
-def test_cleanup_removes_what_the_agent_left(cluster, release, node):
+def test_cleanup_straight_after_an_uninstall_removes_what_the_agent_left(cluster, release, node):
     release.uninstall()
-    eventually(lambda: not release.pod_names("agent"), "the agent to be gone")
+    release.install()
+    release.agent()
+    eventually(lambda: cluster.condition(node, "GPUHealthy"), "the agent's condition")
+    release.uninstall()
     assert cluster.condition(node, "GPUHealthy")
 
     cluster.gpuwarden("cleanup")
