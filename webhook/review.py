@@ -24,6 +24,8 @@ class Metadata(Struct, frozen=True, rename="camel"):
     generate_name: str = ""
     labels: Annotated[dict[str, str], Meta(max_length=_MOST_ITEMS)] | None = None
     annotations: Raw = _NULL
+    uid: str = ""
+    resource_version: str = ""
 
 
 class Object(Struct, frozen=True):
