@@ -1,4 +1,4 @@
-"""`audit` over 5,000 nodes of real size, and the webhook's memory with a MIG ConfigMap for each."""
+"""The fleet commands over 5,000 nodes and 40,000 operand pods of real size, against a bare read of both."""
 
 import json
 import os
@@ -10,93 +10,105 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from dev.bench import big_fleet
 from dev.bench.real_size import real_size_node
 from dev.bench.stopwatch import show
 from dev.control_plane import NODES, ControlPlane
 from dev.operator_objects import installed_operator, mig_config_map
-from dev.processes import wait_until
-from dev.reviews import node_review
 from dev.tools import own_command
-from dev.usage import pss_mib
-from dev.webhook import Webhook
-from kubeio.client import Json
+from kubeio.client import Params
+from kubeio.objects import Json
 
 MAPS = "/api/v1/namespaces/gpu-operator/configmaps"
 FAULTY_ONE_IN = 10
-
-
-def _node(number: int) -> Json:
-    node = real_size_node(f"gpu-{number:05}", 150)
-    if number % FAULTY_ONE_IN == 0:
-        node["metadata"]["labels"]["nvidia.com/gpu.deploy.dcgm"] = "False"
-    return node
+_MISTAKE = {"nvidia.com/gpu.deploy.client": "False"}
+# A child's peak memory starts at its parent's, so a small process starts each command.
+_LAUNCHER = """
+import os, subprocess, sys
+child = subprocess.Popen(sys.argv[1:])
+print(os.wait4(child.pid, 0)[2].ru_maxrss, file=sys.stderr)
+"""
 
 
 def _generated_config(number: int) -> Json:
     layouts = {f"all-{size}g.{size * 10}gb": {f"{size}g.{size * 10}gb": 7 // size} for size in range(1, 8)}
-    return mig_config_map(f"gpu-{number:05}-mig-config", {"all-disabled": {}, **layouts})
+    return mig_config_map(f"{big_fleet.node_name(number)}-mig-config", {"all-disabled": {}, **layouts})
 
 
 def _save(path: Path, count: int) -> None:
-    """Indented as kubectl does it, and node by node: a child's peak memory starts at its parent's."""
+    """Indented as kubectl does it."""
     with path.open("w") as file:
         file.write('{\n    "apiVersion": "v1",\n    "items": [\n')
         for number in range(count):
-            text = textwrap.indent(json.dumps(_node(number), indent=4), " " * 8)
-            file.write((",\n" if number else "") + text)
+            node = real_size_node(big_fleet.node_name(number), 150)
+            node["metadata"]["labels"] |= {} if number % FAULTY_ONE_IN else _MISTAKE
+            file.write((",\n" if number else "") + textwrap.indent(json.dumps(node, indent=4), " " * 8))
         file.write('\n    ],\n    "kind": "List"\n}\n')
 
 
-def _audit(count: int, *arguments: str, kubeconfig: Path) -> tuple[float, float]:
-    """Seconds, and peak resident MiB."""
-    command = [str(own_command("gpuwarden")), "audit", "-o", "json", *arguments]
+def _run(kubeconfig: Path, *arguments: str) -> tuple[Json, float, float]:
+    """The report, seconds, and peak resident MiB."""
+    command = [sys.executable, "-S", "-c", _LAUNCHER, str(own_command("gpuwarden")), *arguments, "-o", "json"]
     started = time.perf_counter()
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, env={**os.environ, "KUBECONFIG": str(kubeconfig)}
-    ) as child:
-        assert child.stdout
-        output = child.stdout.read()
-        *_, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - started
-    report = json.loads(output)
-    if (report["checked"]["nodes"], report["faults"]) != (count, len(range(0, count, FAULTY_ONE_IN))):
-        raise RuntimeError(f"the audit found {report['faults']} faults in {report['checked']}")
-    return seconds, usage.ru_maxrss / 1024
+    done = subprocess.run(
+        command, capture_output=True, text=True, env={**os.environ, "KUBECONFIG": str(kubeconfig)}
+    )
+    seconds = time.perf_counter() - started
+    if not done.stdout:
+        raise RuntimeError(done.stderr)
+    return json.loads(done.stdout), seconds, int(done.stderr.split()[-1]) / 1024
 
 
-def _webhook_memory(plane: ControlPlane) -> float:
-    with Webhook(plane.folder, plane.pki, kubeconfig=plane.kubeconfig) as webhook:
-        # A program's review is always answered from the cache, so the answer tells when that is full.
-        probe = node_review("system:probe", {}, {"nvidia.com/mig.config": "typo"})
-        wait_until(lambda: b"nearest" in webhook.post("/validate/nodes", probe).data, "the cache to fill")
-        return pss_mib(webhook.process.pid)
+def _bare_read(plane: ControlPlane) -> tuple[float, int, float]:
+    """Seconds, pods and their mean KB. Pages of 500 as kubectl asks for them, uncompressed and not parsed."""
+    started, pods, size = time.perf_counter(), 0, 0
+    for path in (NODES, big_fleet.PODS):
+        token, size = "", 0
+        while True:
+            query: Params = {"limit": 500, "continue": token}
+            data = plane.admin.request(
+                "GET", path, params=query, headers={"Accept-Encoding": "identity"}
+            ).data
+            pods, size = pods + data.count(b'"nodeName":'), size + len(data)
+            if not (token := data[:2000].partition(b'"continue":"')[2].partition(b'"')[0].decode()):
+                break
+    return time.perf_counter() - started, pods, size / pods / 1000
+
+
+def _expect(found: object, expected: object) -> None:
+    if found != expected:
+        raise RuntimeError(f"found {found}, and expected {expected}")
 
 
 def main() -> None:
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 5000
-    size = len(json.dumps(_node(1), separators=(",", ":"))) / 1000
+    faulty = range(0, count, FAULTY_ONE_IN)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "nodes.json")
-        _save(path, count)
-        mib = path.stat().st_size / 2**20
-        print(f"{count:,} nodes of {size:.0f} KB each; {mib:.0f} MiB as kubectl prints them")
-        seconds, peak = _audit(count, "-f", str(path), kubeconfig=Path(folder, "none"))
-    show("audit from JSON, time", f"{seconds:.1f} s", "at most 10 s")
-    show("audit from JSON, peak memory", f"{peak:.0f} MiB", "at most 1024 MiB")
+        _save(path := Path(folder, "nodes.json"), count)
+        report, seconds, peak = _run(Path(folder, "none"), "audit", "-f", str(path))
+        _expect((report["checked"]["nodes"], report["faults"]), (count, len(faulty)))
+        figure = f"{seconds:.1f} s, {peak:.0f} MiB"
+        show(
+            f"audit of {path.stat().st_size / 2**20:.0f} MiB of nodes in JSON",
+            figure,
+            "at most 10 s, 1024 MiB",
+        )
 
     with ControlPlane() as plane, installed_operator(plane, {}), ThreadPoolExecutor(4) as pool:
-        plane.admin.create(MAPS, mig_config_map("default-mig-parted-config"))
-        without = _webhook_memory(plane)
-
-        def create(number: int) -> None:
-            plane.admin.create(NODES, _node(number))
-            plane.admin.create(MAPS, _generated_config(number))
-
-        list(pool.map(create, range(count)))
-        seconds, peak = _audit(count, kubeconfig=plane.kubeconfig)
-        show("audit from a cluster, peak memory", f"{peak:.0f} MiB, in {seconds:.1f} s", "at most 200 MiB")
-        figure = f"{_webhook_memory(plane):.0f} MiB, against {without:.0f} MiB with none"
-        show("a replica, with a MIG ConfigMap for each node", figure, "at most 100 MiB")
+        big_fleet.fill(plane, count)
+        list(pool.map(lambda number: plane.admin.create(MAPS, _generated_config(number)), range(count)))
+        list(pool.map(lambda number: plane.set_labels(big_fleet.node_name(number), _MISTAKE), faulty))
+        bare, pods, size = _bare_read(plane)
+        show(f"a bare read of {count:,} nodes and {pods:,} pods of {size:.0f} KB", f"{bare:.1f} s", "")
+        for command in ("audit", "status"):
+            report, seconds, peak = _run(plane.kubeconfig, command)
+            _expect(report["faults"], len(faulty))
+            figure = f"{seconds:.1f} s, {seconds / bare:.1f} times that, {peak:.0f} MiB"
+            show(f"{command} from a cluster", figure, "at most 3 times, 200 MiB")
+        _expect(report["total"]["serving"], count)
+        report, seconds, _ = _run(plane.kubeconfig, "explain", big_fleet.node_name(count - 1))
+        _expect(report["state"], "serving")
+        show("explain from a cluster", f"{seconds:.1f} s", "at most 3 s")
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def print_explanation(console: Console, survey: Fleet, node: Node) -> None:
 
 
 def print_told(console: Console, told: Json) -> None:
-    say(console, told["summary"], f"bold {STATE_STYLES[told['state']]}")
+    console.print(plain(told["summary"], style=f"bold {STATE_STYLES[told['state']]}"))
     section(console, "Node", _facts(told))
     if shown_operands := [each for each in told["operands"] if each["state"] != DOES_NOT_APPLY]:
         operands = table("Operand", "State", "Why")

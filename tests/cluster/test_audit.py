@@ -6,12 +6,14 @@ import pty
 import shlex
 import subprocess
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
 
 import pytest
 from rich.console import Console
 
 from dev.control_plane import NODES
-from dev.demo import mistakes
+from dev.demo import fleet, mistakes
+from dev.fleet_objects import operand_pod
 from dev.operand_pods import vgpu_device_manager_pod
 from dev.operator_objects import (
     CONTAINER_NODE,
@@ -23,7 +25,7 @@ from dev.operator_objects import (
     mig_config_map,
     node_pool,
 )
-from dev.processes import free_port
+from dev.processes import free_port, wait_until
 from dev.tools import own_command
 from dev.webhook import guarded
 from dev.writes import account_client, write_labels
@@ -143,9 +145,9 @@ def test_the_lock_stops_a_write_that_another_has_overtaken(own_plane, operator, 
     add(node("gpu-1", {PLUGIN: MIG_PAUSE}))
     patch = Client.patch
 
-    def overtaken(client, path, body):
+    def overtaken(client, path, *rest):
         patch(own_plane.admin, path, {"metadata": {"labels": {PLUGIN: "false"}}})
-        return patch(client, path, body)
+        return patch(client, path, *rest)
 
     monkeypatch.setattr(Client, "patch", overtaken)
     assert (run("unpause", "gpu-1", "--yes").exit_code, own_plane.labels("gpu-1")[PLUGIN]) == (1, "false")
@@ -165,7 +167,8 @@ def test_an_owner_is_unknown_until_the_operator_is_found(own_plane, add, run):
 
     add(node("gpu-1", {PLUGIN: MIG_PAUSE}))
     own_plane.ensure_account("nvidia", "nvidia-mig-manager")
-    assert rules() == rules("--operator-namespace", "default") == ["pause-owner-unknown"]
+    assert rules() == ["operator-missing", "pause-owner-unknown"]
+    assert rules("--operator-namespace", "default") == ["pause-owner-unknown"]
     assert run("unpause", "gpu-1", "--yes").exit_code == 1
     assert rules("--operator-namespace", "nvidia") == ["pause-abandoned"]
     pod = manager_pod("gpu-operator", "control", "nvidia")
@@ -222,7 +225,7 @@ def test_kubectls_output_is_read_and_kubectl_takes_the_cures(own_plane, operator
         own_plane.run(*shlex.split(group["items"][0]["command"]))
     assert list(found(run("audit", "-o", "json"))) == ["mig-invalid", "state-failed"]
     assert own_plane.admin.find(pod) is None
-    assert own_plane.run("kubectl", "get", "clusterpolicies", "-o", "jsonpath={..mig.strategy}") == "mixed"
+    assert own_plane.labels("gpu-1")["nvidia.com/mig.config"] == "all-disabled"
 
 
 def test_a_user_who_may_only_read_nodes_is_told_what_was_not_checked(own_plane, operator, add, run):
@@ -234,8 +237,9 @@ def test_a_user_who_may_only_read_nodes_is_told_what_was_not_checked(own_plane, 
     unchecked = [line.partition(":")[0] for line in json.loads(result.stdout)["notChecked"]]
     assert {"ClusterPolicy", "whether pauses are abandoned", "Karpenter's NodePools"} <= set(unchecked)
     denied = run("unpause", "gpu-1", "--yes", "--force", kubeconfig=kubeconfig)
-    assert (denied.exit_code, len(denied.stderr.splitlines())) == (2, 1)
-    assert "cannot patch" in denied.stderr
+    assert denied.exit_code == 2
+    [context, error] = denied.stderr.splitlines()
+    assert context == f"Context local, at {own_plane.url}" and "cannot patch" in error
 
 
 @pytest.mark.parametrize("command", [["audit"], ["explain", "gpu-1"], ["unpause", "gpu-1"]])
@@ -276,6 +280,121 @@ def test_progress_goes_to_a_terminal_only(own_plane, add, run):
         assert json.load(child.stdout)["checked"]["nodes"] == 1
     os.close(screen)
     assert b"Checking 1 nodes" in shown
+
+
+def test_several_nodes_are_unpaused_with_one_plan_and_one_question(own_plane, operator, add, run):
+    for name, pool in (("gpu-1", "a"), ("gpu-2", "a"), ("gpu-3", "a"), ("gpu-4", "b")):
+        add(node(name, {PLUGIN: MIG_PAUSE, "pool": pool}))
+    add(manager_pod("nvidia-mig-manager", "gpu-3", "nvidia"), PODS)
+
+    def plugins():
+        return [own_plane.labels(f"gpu-{number}")[PLUGIN] for number in range(1, 5)]
+
+    assert (run("unpause", "-l", "pool=a", stdin="n\n").exit_code, plugins()) == (1, [MIG_PAUSE] * 4)
+    result = run("unpause", "-l", "pool=a", stdin="y\n")
+    assert (result.exit_code, plugins()) == (0, ["true", "true", MIG_PAUSE, MIG_PAUSE])
+    assert result.stdout.count("Write this to") == 1 and "Write this to 2 nodes?" in result.stdout
+    assert (run("unpause", "--all", "--yes").exit_code, plugins()) == (0, ["true", "true", MIG_PAUSE, "true"])
+    assert "No GPU node matches" in run("unpause", "-l", "pool=typo").stdout
+    assert [run("unpause", *flags).exit_code for flags in ([], ["gpu-1", "--all"], ["-l", " "])] == [2, 2, 2]
+
+
+def test_unpause_says_that_a_removed_driver_manager_has_left_its_cordon(own_plane, operator, add, run):
+    add(node("gpu-1", {PLUGIN: DRIVER_PAUSE}) | {"spec": {"unschedulable": True}})
+    told = run("unpause", "gpu-1", "--yes").stdout
+    assert "gpu-1 is still cordoned" in told and told.endswith("  kubectl uncordon gpu-1\n")
+
+
+def test_the_cc_managers_pause_needs_force_or_the_agents_word(own_plane, operator, add, run):
+    pause = "paused-for-cc-mode-change"
+    path = add(node("gpu-1", {PLUGIN: pause, "nvidia.com/cc.mode": "on", "nvidia.com/cc.mode.state": "on"}))
+    add(manager_pod("nvidia-cc-manager", "gpu-1", "nvidia"), PODS)
+    for message, beat, code in [
+        (None, None, 1),
+        (f"kept operands {MIG_PAUSE}", None, 1),
+        (f"kept operands {pause}", "2020-01-01T00:00:00Z", 1),
+        (f"kept operands {pause}", datetime.now(UTC).isoformat(timespec="seconds"), 0),
+    ]:
+        stuck = {
+            "type": "GPUOperandsStuck",
+            "status": str(bool(message)),
+            "message": message,
+            "lastHeartbeatTime": beat,
+        }
+        own_plane.admin.patch(f"{path}/status", {"status": {"conditions": [stuck]}})
+        assert run("unpause", "gpu-1", "--yes").exit_code == code
+    assert own_plane.labels("gpu-1")[PLUGIN] == "true"
+
+
+def test_deny_refuses_a_person_who_lifts_a_pause_and_never_unpause(own_plane, operator, add, run):
+    add(node("gpu-1", {PLUGIN: MIG_PAUSE}))
+    with guarded(own_plane, {"rules": {"pause-lifted": "deny"}}):
+        assert write_labels(own_plane.admin, "gpu-1", {PLUGIN: "true"}).status == 403
+        assert (run("unpause", "gpu-1", "--yes").exit_code, own_plane.labels("gpu-1")[PLUGIN]) == (0, "true")
+
+
+def test_an_optional_list_that_fails_is_named_and_ends_nothing(own_plane, add, run):
+    add(node("gpu-1"))
+    # An aggregated API whose Service does not exist makes the API server answer 503 for that group.
+    service = {"namespace": "default", "name": "none"}
+    spec = {
+        "group": "machine.openshift.io",
+        "version": "v1beta1",
+        "groupPriorityMinimum": 1,
+        "versionPriority": 1,
+    }
+    body = {
+        "kind": "APIService",
+        "metadata": {"name": "v1beta1.machine.openshift.io"},
+        "spec": spec | {"service": service, "insecureSkipTLSVerify": True},
+    }
+    add(body, "/apis/apiregistration.k8s.io/v1/apiservices")
+    failed = "503 for GET /apis/machine.openshift.io/v1beta1/machinesets"
+    wait_until(lambda: failed in run("audit", "-o", "json").stdout, "the audit to name the request")
+
+
+def test_explain_reads_only_its_node_and_finds_a_pod_that_has_none_yet(own_plane, operator, add, run):
+    add(node("gpu-1"))
+    pod = operand_pod("device-plugin", "gpu-1")
+    pod["metadata"]["namespace"] = "nvidia"
+    terms = [
+        {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [pod["spec"].pop("nodeName")]}]}
+    ]
+    pod["spec"]["affinity"] = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    }
+    refusal = {"type": "PodScheduled", "status": "False", "message": "Too many pods"}
+    own_plane.admin.patch(f"{add(pod, PODS)}/status", {"status": {"conditions": [refusal]}})
+    with ApiRelay(own_plane) as relay:
+        own_plane.service_account(
+            "default", "viewer", [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]
+        )
+        kubeconfig = own_plane.write_kubeconfig({"token": own_plane.token("default", "viewer")}, relay.url)
+        wait_until(
+            lambda: "Too many pods" in run("explain", "gpu-1", kubeconfig=kubeconfig).stdout, "the cache"
+        )
+        lists = [line for line in relay.requests if "/pods?" in line]
+        assert lists and all("spec.nodeName" in line and "resourceVersion=0" in line for line in lists)
+        relay.requests.clear()
+        run("audit", kubeconfig=kubeconfig)
+        assert (
+            len([line for line in relay.requests if "/nvidia/pods?" in line and "continue=" not in line]) == 1
+        )
+
+
+def test_it_is_a_plugin_of_kubectl(own_plane, add, monkeypatch):
+    add(node("gpu-1"))
+    monkeypatch.setenv("PATH", f"{own_command('gpuwarden').parent}{os.pathsep}{os.environ['PATH']}")
+    assert json.loads(own_plane.run("kubectl", "gpuwarden", "status", "-o", "json"))["total"]["nodes"] == 1
+
+
+def test_the_scene_of_the_stalled_upgrade(own_plane):
+    console = Console(record=True, width=200)
+    fleet.play(own_plane, console)
+    assert (
+        "the container k8s-driver-manager is crash-looping (CrashLoopBackOff, 41 restarts)"
+        in console.export_text()
+    )
 
 
 def test_the_demo_scene_keeps_its_promise_and_cleans_up(own_plane):

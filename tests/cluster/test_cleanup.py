@@ -10,8 +10,9 @@ from dev.agent import LocalAgent, agent_account
 from dev.control_plane import NODES
 from dev.demo import gpu_failure
 from dev.nvml import Mig, h100s
+from dev.operator_objects import existing
 from dev.tools import own_command
-from gpuwarden.commands.cleanup import _clean
+from gpuwarden.fleet.cleanup import clean, remaining_agent
 from kubeio.client import Client
 from tests.support.gpu_agent import FAST, labels, patch_metadata, patch_status, set_labels
 
@@ -74,7 +75,7 @@ def test_it_removes_all_that_the_agent_wrote_and_nothing_else(agent):
 def test_a_label_that_nfd_adopts_after_the_list_stays(agent):
     listed = agent.plane.admin.get(f"{NODES}/{agent.node_name}")
     patch_metadata(agent, annotations={NFD: "nvidia.com/gpu.count"})
-    _clean(Client(str(agent.plane.kubeconfig)), listed, force=False)
+    clean(Client(str(agent.plane.kubeconfig)), listed, force=False)
     assert labels(agent) == {**OTHERS, "nvidia.com/gpu.count": "2"}
 
 
@@ -94,9 +95,49 @@ def test_it_waits_for_agents_to_be_gone_and_for_a_vgpu_change_to_end(agent):
     assert (cleanup(plane.kubeconfig, "--force").returncode, agent.condition()) == (0, {})
 
 
+@pytest.mark.parametrize("is_marked", [True, False], ids=["terminating", "orphaned"])
+def test_it_waits_for_an_agent_that_is_on_its_way_out(own_plane, account, is_marked):
+    path = "/api/v1/namespaces/gpuwarden-dev/pods"
+    marks = {"app.kubernetes.io/name": "gpuwarden", "app.kubernetes.io/component": "agent"}
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "uninstalled", "uid": "1"}
+    metadata = {"name": "agent-y", "labels": marks, "ownerReferences": [] if is_marked else [owner]}
+    spec = {
+        "serviceAccountName": "agent",
+        "nodeName": "any",
+        "containers": [{"name": "agent", "image": "gpuwarden"}],
+    }
+    own_plane.admin.create(path, {"metadata": metadata, "spec": spec})
+    if is_marked:
+        own_plane.admin.delete(f"{path}/agent-y")
+    assert "gpuwarden-dev/agent-y" in cleanup(own_plane.kubeconfig, "--wait=0").stderr
+
+    def kubelet_ends_it(_count):
+        own_plane.admin.delete(f"{path}/agent-y", {"gracePeriodSeconds": 0})
+
+    assert remaining_agent(own_plane.admin, 600, kubelet_ends_it) is None
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"nvidia.com/cc.mode": "on", "nvidia.com/cc.mode.state": "off"},
+        {"nvidia.com/vgpu.config.state": "rebooting"},
+    ],
+)
+def test_it_holds_back_whenever_the_agent_would(own_plane, state):
+    with existing(
+        own_plane,
+        NODES,
+        {"metadata": {"name": "changing", "labels": {"gpuwarden.dev/healthy": "true", **state}}},
+    ):
+        assert "changing: not cleaned" in cleanup(own_plane.kubeconfig).stderr
+        assert "gpuwarden.dev/healthy" in own_plane.labels("changing")
+
+
 def test_missing_rights_or_a_missing_kubeconfig_are_one_line(agent):
     denied = cleanup(agent.plane.service_account("gpuwarden-dev", "reader", [READ]), "--force")
-    assert (denied.returncode, denied.stderr.count("\n")) == (2, 1)
+    assert (denied.returncode, denied.stderr.count("\n")) == (2, 2)
+    assert denied.stderr.startswith("Context local, at https://")
     assert "nodes/status" in denied.stderr
     missing = cleanup(agent.folder / "none")
     assert (missing.returncode, missing.stderr.count("\n")) == (2, 1)
@@ -105,5 +146,5 @@ def test_missing_rights_or_a_missing_kubeconfig_are_one_line(agent):
 def test_the_demo_scene_owns_up_to_the_stand_in_and_leaves_nothing(own_plane):
     output = io.StringIO()
     gpu_failure.play(own_plane, Console(file=output, width=200))
-    assert "is a stand-in" in output.getvalue() and "GPUHealthy=False" in output.getvalue()
+    assert "stand-ins" in output.getvalue() and "GPUHealthy=False" in output.getvalue()
     assert cleanup(own_plane.kubeconfig, "--dry-run").stdout == "Would clean 0 nodes.\n"

@@ -23,13 +23,18 @@ SPEC = {
     "mig": {"strategy": "single"},
     "migManager": {"config": {"name": "our-mig"}},
     "devicePlugin": {"config": {"name": "our-plugin"}},
-    "sandboxWorkloads": {"enabled": True},
+    **{
+        section: {"enabled": True}
+        for section in ("sandboxWorkloads", "vgpuManager", "vgpuDeviceManager", "ccManager")
+    },
 }
 # The rights that docs/policy.md lists.
 RIGHTS = [
     {"apiGroups": ["nvidia.com"], "resources": ["clusterpolicies"], "verbs": ["list", "watch"]},
     {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch"]},
+    {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]},
 ]
+VGPU_HOST = {"nvidia.com/gpu.workload.config": "vm-vgpu"}
 CONFIG = {
     "rereadSeconds": 20,
     "programs": {"users": ["robot-*"], "holdToRules": ["system:serviceaccount:ci:*"]},
@@ -81,11 +86,6 @@ def write(own_plane, webhook):
         ({MIG: "all-1g.10gb"}, {"nvidia.com/mig.capable": "false"}, ['nvidia.com/mig.capable is "false"']),
         ({MIG: "all-balanced"}, {}, ["[mig-strategy]", "ClusterPolicy", '"mixed"']),
         (
-            {DEPLOY + "operator-validator": "false"},
-            {DEPLOY + "dcgm": "false"},
-            ["[validator-needed]", "so device-plugin, gpu-feature-discovery, dcgm-exporter would wait"],
-        ),
-        (
             {DEPLOY + "dcgm": "off", "nvidia.com/cc.mode": "yes", MIG: "nope"},
             {},
             ["[deploy-near-miss]", "[unknown-value]", "[unknown-config]"],
@@ -102,6 +102,11 @@ def test_refused(write, patch, live, words):
 @pytest.mark.parametrize(
     ("patch", "live", "words"),
     [
+        (
+            {DEPLOY + "operator-validator": "false"},
+            {DEPLOY + "dcgm": "false"},
+            "gpu-feature-discovery, dcgm-exporter would wait",
+        ),
         ({DEPLOY + "dcgm": "maintenance"}, {}, "so dcgm will not run"),
         ({DEPLOY + "dra-driver": "true"}, {}, "device-plugin and dra-driver are both on"),
         ({DEPLOY + "vgpu-manager": "true"}, {}, "workload is container, which has no use for vgpu-manager"),
@@ -122,7 +127,8 @@ def test_allowed_with_a_warning(write, patch, live, words):
         ({DEPLOY + "dcgm": "false", DEPLOY + "driver": "pre-installed", DEPLOY + "client": ""}, {}),
         ({DEPLOY + "dcgm": "paused-for-mig-change_paused-for-driver-upgrade"}, {}),
         ({MIG: "all-1g.10gb", "nvidia.com/device-plugin.config": "whole"}, {}),
-        ({"nvidia.com/vgpu.config": "A10-12Q", "nvidia.com/cc.mode": "ppcie"}, {}),
+        ({"nvidia.com/vgpu.config": "A10-12Q", "nvidia.com/cc.mode": "ppcie"}, VGPU_HOST),
+        ({DEPLOY + "dcgm": "false"}, {DEPLOY + "dcgm": "paused-for-mig-change"}),
         ({MIG: ""}, {MIG: "all-1g.10gb"}),
         ({MIG: None}, {MIG: "all-1g.10gb"}),
         ({MIG: "all-disabled"}, {"nvidia.com/mig.capable": "false"}),

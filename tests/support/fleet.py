@@ -38,3 +38,30 @@ def assert_one_line(result, words):
     assert (result.exit_code, result.stdout) == (2, "")
     [line] = result.stderr.splitlines()
     assert words in line
+
+
+def saved_audit(*objects, flags=()):
+    return gpuwarden("audit", "-f", "-", "-o", "json", *flags, stdin=kubectl_list(*objects))
+
+
+def findings(*objects, flags=()):
+    """Each as `severity rule name: message`."""
+    report = json.loads(saved_audit(*objects, flags=flags).stdout)
+    return [
+        f"{item['severity']} {group['rule']} {item['name']}: {item['message']}"
+        for group in report["findings"]
+        for item in group["items"]
+    ]
+
+
+def cures(*objects):
+    return [
+        item["command"]
+        for group in json.loads(saved_audit(*objects).stdout)["findings"]
+        for item in group["items"]
+    ]
+
+
+def changed(item, **parts):
+    """A copy with these fields of `metadata`, `spec` or `status` replaced."""
+    return item | {part: item.get(part, {}) | fields for part, fields in parts.items()}

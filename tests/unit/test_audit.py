@@ -59,7 +59,12 @@ def test_the_json_report():
                 ],
             }
         ],
-        "notChecked": ["GPU health and missing agents: no gpuwarden agent was found"],
+        "notChecked": [
+            "GPU health and missing agents: no gpuwarden agent was found",
+            "the operands' pods: the GPU Operator was not found; add its pods to the input",
+            "whether the deploy labels are left over: the GPU Operator was not found; "
+            "add its pods to the input",
+        ],
     }
 
 
@@ -75,7 +80,7 @@ def test_warnings_alone_exit_0():
         ({"nvidia.com/vgpu.config.state": "failed"}, "state-failed", "=nvidia-vgpu-device-manager"),
         ({"nvidia.com/cc.mode.state": "failed"}, "state-failed", "=nvidia-cc-manager"),
         ({"nvidia.com/gpu-driver-upgrade-state": "upgrade-failed"}, "state-failed", "=upgrade-required"),
-        ({"nvidia.com/gpu.product": "A100-MIG-INVALID"}, "mig-invalid", '{"strategy":"mixed"}'),
+        ({"nvidia.com/gpu.product": "A100-MIG-INVALID"}, "mig-invalid", "nvidia.com/mig.config=all-disabled"),
         ({"nvidia.com/gpu.present": "false"}, "leftover-deploy-labels", f" {D}driver- "),
     ],
 )
@@ -134,7 +139,6 @@ DRIVER = {D + "dcgm": DRIVER_PAUSE}
             "has finished",
         ),
         (CC | {"nvidia.com/cc.mode.state": "off"}, manager_pod("nvidia-cc-manager", "a"), None),
-        (CC | {"nvidia.com/cc.mode.state": "on"}, manager_pod("nvidia-cc-manager", "a"), "has finished"),
     ],
 )
 def test_a_pause_is_abandoned_when_its_owner_is_gone_or_has_finished(labels, pod, owner):
@@ -280,6 +284,16 @@ def test_text_stays_text(command):
     assert "kubectl label node '[red]a; ls' --overwrite" in text
 
 
+@pytest.mark.parametrize(
+    "labels", [CC | {"nvidia.com/cc.mode.state": "on"}, {D + "dcgm": "paused-for-cc-mode-change"}]
+)
+def test_one_read_never_proves_that_the_cc_manager_has_finished(labels):
+    manager = manager_pod("nvidia-cc-manager", "a")
+    result = audit(node("a", labels), manager)
+    assert (result.exit_code, found(result)) == (0, {"pause-maybe-abandoned": ("warning", ["a"])})
+    assert "may be abandoned" in result.stdout
+
+
 def test_explain():
     labels = {
         D + "dcgm-exporter": "false",
@@ -294,21 +308,23 @@ def test_explain():
     toolkit = manager_pod("nvidia-container-toolkit", "a") | {"status": {"phase": "Running"}}
     toolkit["spec"]["nodeSelector"] = {D + "container-toolkit": "true"}
     conditions = condition("GPUHealthy", "True", "8 GPUs"), condition("GPUOperandsStuck", "False", "none")
-    objects = node("a", labels, *conditions), cluster_policy({"dcgm": {"enabled": False}}), toolkit
+    objects = (
+        node("a", labels, *conditions),
+        cluster_policy({"dcgm": {"enabled": False}, "nodeStatusExporter": {"enabled": True}}),
+        toolkit,
+    )
     result = gpuwarden("explain", "a", "-f", "-", stdin=kubectl_list(*objects))
     assert result.exit_code == 0
     text = re.sub(" +", " ", result.stdout)
     for words in (
         'driver off its label is "pre-installed"',
         'container-toolkit on its label is "true"; pod nvidia-container-toolkit-',
-        'node-status-exporter on its label is "true"; it has no pod here',
+        'node-status-exporter no pod its label is "true"; it has no pod here',
         'device-plugin paused held by the MIG manager, over the setting "true"',
         "gpu-feature-discovery waiting it needs a file from operator-validator",
         'dcgm off its label is "true", but ClusterPolicy has dcgm.enabled false',
         'dcgm-exporter off its label is "false"',
-        "mig-manager off its label is absent: nvidia.com/mig.capable is absent",
-        "vgpu-manager off its label is absent: not part of the container workload",
-        "client off its label is empty: the operator runs no pod by it",
+        "14 more operands do not apply to this node",
         "Its owner, the MIG manager, is gone",
         'nvidia.com/mig.config: desired "all-1g.10gb", state "pending"',
         "queued until an upgrade slot is free",

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from dev.operator_objects import node_pool
+from dev.operator_objects import manager_pod, node_pool
 from kubeio.documents import load_documents
 from tests.support.fleet import assert_one_line, found, gpuwarden, kubectl_list, node
 
@@ -56,8 +56,43 @@ def test_a_kind_that_is_not_read_is_named():
     assert report["notChecked"][0] == "objects of the kinds node: no rule reads them"
 
 
-def test_an_empty_list_is_clean():
-    assert audit(kubectl_list()).exit_code == 0
+def test_the_empty_list_of_a_kubectl_that_failed_is_no_clean_fleet():
+    assert_one_line(audit(kubectl_list()), "only an empty list")
+
+
+def test_a_selector_that_matches_nothing_says_so():
+    result = gpuwarden("audit", "-f", "-", "-l", "pool=typo", stdin=AS_YAML)
+    assert "no GPU node or template matches the selector pool=typo" in result.stdout
+
+
+def test_two_templates_of_one_name_are_both_checked(tmp_path):
+    (tmp_path / "staging.json").write_text(json.dumps(node_pool("gpus", FAULT)))
+    result = audit(
+        json.dumps(node_pool("gpus", {})), "-f", tmp_path / "staging.json", "-f", tmp_path / "staging.json"
+    )
+    assert (json.loads(result.stdout)["checked"]["nodePools"], found(result)) == (
+        2,
+        {"deploy-near-miss": ("fault", ["gpus"])},
+    )
+
+
+def test_an_object_of_another_api_group_is_named():
+    report = json.loads(
+        audit(kubectl_list(A, node_pool("p", FAULT) | {"apiVersion": "karpenter.io/v1"})).stdout
+    )
+    assert "NodePool of karpenter.io/v1" in report["notChecked"][0]
+
+
+def test_a_first_page_is_not_taken_for_the_whole():
+    first = json.dumps({"kind": "NodeList", "metadata": {"continue": "next"}, "items": [A]})
+    assert "only the first page" in json.loads(audit(first).stdout)["notChecked"][0]
+    assert "first page" not in audit(first + json.dumps({"kind": "NodeList", "items": [B]})).stdout
+
+
+def test_a_manager_that_may_be_on_the_next_page_is_not_gone():
+    page = {"kind": "PodList", "metadata": {"continue": "next"}, "items": [manager_pod("nvidia-driver", "b")]}
+    paused = node("a", {"nvidia.com/gpu.deploy.dcgm": "paused-for-driver-upgrade"})
+    assert found(audit(json.dumps(paused) + json.dumps(page))) == {"pause-owner-unknown": ("warning", ["a"])}
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from gpulabels.mig import Model, as_published, published_profiles
 from gpulabels.operands import ALL_OPERANDS, CONTAINER
 from gpulabels.settings import MIG_DISABLED
 from kubeio.logs import shorten
+from kubeio.objects import dig
 from webhook.findings import shown
 from webhook.outcomes import Severity
 from webhook.policy.catalog import Catalog, NameList
@@ -65,13 +66,22 @@ def _several_profiles(labels: Labels, name: str, catalog: Catalog) -> Iterator[F
         severity = Severity.WARNING if catalog.doubt else Severity.FAULT
         problem = f'{several}, but ClusterPolicy gives the device plugin the MIG strategy "single"'
         cure = 'choose a layout of one profile, or first set mig.strategy to "mixed" for the whole cluster'
-    elif strategy == "single" or (not strategy and labels.get(keys.MIG_STRATEGY) == "single"):
+    elif strategy == "single":
         severity = Severity.WARNING
-        problem = f'{several}, but {"the device plugin" if strategy else keys.MIG_STRATEGY} says "single"'
-        cure = 'make sure that the device plugin\'s MIG strategy is "mixed"'
+        problem = f'{several}, but the device plugin\'s config has the MIG strategy "single"'
+        cure = 'choose a layout of one profile, or a config with "mixed"'
+    elif labels.get(keys.MIG_STRATEGY) == "single" and not _has_own_strategy(strategy, catalog):
+        severity = Severity.WARNING
+        problem = f'{several}, but {keys.MIG_STRATEGY} is "single"'
+        cure = 'make sure that ClusterPolicy\'s mig.strategy is "mixed", and the label will follow'
     else:
         return
     yield Flaw(PolicyRule.MIG_STRATEGY, severity, MIG_CONFIG, frozenset([name]), problem, cure, _TURN_OFF)
+
+
+def _has_own_strategy(strategy: str, catalog: Catalog) -> bool:
+    """The node's label is GFD's, and says nothing of a plugin that has been given another strategy."""
+    return catalog.policy is not None and strategy not in ("", dig(catalog.policy.spec, "mig", "strategy"))
 
 
 def _not_offered(labels: Labels, name: str, variants: list[Entries], catalog: Catalog) -> Flaw | None:
@@ -96,7 +106,10 @@ def _not_offered(labels: Labels, name: str, variants: list[Entries], catalog: Ca
         problem = f'{asked}, but under the MIG strategy "none" the device plugin offers no MIG instance'
     else:
         return None
-    return flaw(rule, MIG_CONFIG, name, problem, cure, _TURN_OFF)
+    # Under `none` the instances may be in use by other means, so no command removes them.
+    return flaw(
+        rule, MIG_CONFIG, name, problem, cure, None if rule is PolicyRule.MIG_UNDER_NONE else _TURN_OFF
+    )
 
 
 def _is_empty(variant: Entries) -> bool:
