@@ -67,7 +67,8 @@ def _is_there(client: Client, path: str) -> bool:
 def nodes_with_leftovers(client: Client) -> Iterator[Json]:
     for node in client.items(NODES.path("v1")):
         if leftovers_on(node):
-            node["metadata"].pop("managedFields", None)
+            if not agent.edited_keys(node["metadata"]):  # They are most of a node's size.
+                node["metadata"].pop("managedFields", None)
             yield {
                 "metadata": node["metadata"],
                 "status": {"conditions": listed(node, "status", "conditions")},
@@ -78,7 +79,7 @@ def leftovers_on(node: Json) -> Leftovers:
     labels, annotations = (mapping(node, "metadata", part) for part in ("labels", "annotations"))
     conditions = {condition["type"] for condition in listed(node, "status", "conditions")}
     found = {
-        "labels": agent.owned_keys(annotations) & labels.keys(),
+        "labels": (agent.owned_keys(annotations) - agent.edited_keys(node["metadata"])) & labels.keys(),
         "annotations": annotations.keys() & agent.OWN_ANNOTATIONS,
         "conditions": conditions.intersection(agent.OWN_CONDITIONS),
     }

@@ -13,7 +13,7 @@ from gpuwarden.fleet.nodes import AGENT_CONDITIONS, Node
 from gpuwarden.fleet.reasons import DOES_NOT_APPLY, operand_reasons
 from gpuwarden.fleet.report import item_of
 from gpuwarden.fleet.service import Service, State, service_of
-from gpuwarden.fleet.terminal import STATE_STYLES, Command, plain, say, section, table
+from gpuwarden.fleet.terminal import STATE_STYLES, Command, headline, plain, say, section, table
 from kubeio.objects import Json
 from webhook.findings import shown
 from webhook.policy.cluster_policy import workload_of
@@ -72,7 +72,7 @@ def print_explanation(console: Console, survey: Fleet, node: Node) -> None:
 
 
 def print_told(console: Console, told: Json) -> None:
-    console.print(plain(told["summary"], style=f"bold {STATE_STYLES[told['state']]}"))
+    headline(console, told["summary"], STATE_STYLES[told["state"]])
     section(console, "Node", _facts(told))
     if shown_operands := [each for each in told["operands"] if each["state"] != DOES_NOT_APPLY]:
         operands = table("Operand", "State", "Why")

@@ -59,6 +59,11 @@ def say(console: Console, text: str = "", style: str = "") -> None:
     console.print(plain(text, style=style), soft_wrap=True)
 
 
+def headline(console: Console, text: str, style: str) -> None:
+    """One line in a pipe, where a script may take just the first."""
+    console.print(plain(text, style=f"bold {style}"), soft_wrap=console.width >= _WIDTH_IN_A_PIPE)
+
+
 def section(console: Console, heading: str, lines: Iterable[str]) -> None:
     if shown := list(lines):
         say(console)

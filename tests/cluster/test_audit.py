@@ -349,7 +349,7 @@ def test_an_optional_list_that_fails_is_named_and_ends_nothing(own_plane, add, r
         "spec": spec | {"service": service, "insecureSkipTLSVerify": True},
     }
     add(body, "/apis/apiregistration.k8s.io/v1/apiservices")
-    failed = "503 for GET /apis/machine.openshift.io/v1beta1/machinesets"
+    failed = "503 Service Unavailable (GET /apis/machine.openshift.io/v1beta1/machinesets"
     wait_until(lambda: failed in run("audit", "-o", "json").stdout, "the audit to name the request")
 
 

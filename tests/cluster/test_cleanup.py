@@ -79,6 +79,12 @@ def test_a_label_that_nfd_adopts_after_the_list_stays(agent):
     assert labels(agent) == {**OTHERS, "nvidia.com/gpu.count": "2"}
 
 
+def test_a_label_that_an_admin_has_edited_stays(agent):
+    set_labels(agent, {"nvidia.com/gpu.count": "1"})
+    assert cleanup(agent.plane.kubeconfig).returncode == 0
+    assert labels(agent) == {**OTHERS, "nvidia.com/gpu.count": "1"}
+
+
 def test_it_waits_for_agents_to_be_gone_and_for_a_vgpu_change_to_end(agent):
     plane, pods = agent.plane, "/api/v1/namespaces/gpuwarden-dev/pods"
     marks = {"app.kubernetes.io/name": "gpuwarden", "app.kubernetes.io/component": "agent"}

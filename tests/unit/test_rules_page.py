@@ -14,7 +14,7 @@ from webhook.hooks import build_hooks, route_of
 from webhook.policy.catalog import Catalog, ClusterPolicy
 from webhook.policy.configmaps import offer_of
 from webhook.review import parse_review
-from webhook.rules import RULE_IDS
+from webhook.rules import RULES
 
 PAGE = (ROOT / "docs" / "rules.md").read_text()
 TABLES = [
@@ -30,9 +30,16 @@ def labels(text):
     return {f"nvidia.com/{key.removesuffix('-')}": value if has_value else None} if text else {}
 
 
-def test_it_lists_every_rule_once_and_no_other():
-    assert sorted(row["Id"] for row in ROWS) == sorted(RULE_IDS)
-    assert len(EXAMPLES) >= 17
+def test_it_gives_every_row_of_the_table_once_and_no_other():
+    def summary(row):
+        return next(row[column] for column in ("The write", "Finding", "Change") if column in row)
+
+    page = [
+        (row["Id"], row.get("Outcome") or None, row.get("Severity") or None, summary(row)) for row in ROWS
+    ]
+    table = [(rule, rule.outcome, rule.severity, rule.summary.strip("`")) for rule in RULES.values()]
+    assert sorted(page) == sorted(table)
+    assert len(EXAMPLES) >= 18
 
 
 @pytest.mark.parametrize("row", EXAMPLES, ids=lambda row: row["Id"])

@@ -78,7 +78,7 @@ def test_explain_calls_no_crash_looping_pod_running():
         "operand": "driver",
         "state": "not ready",
         "why": 'its label is "true"; pod driver-a2: the container main is crash-looping '
-        '(CrashLoopBackOff, 9 restarts)',
+        "(CrashLoopBackOff, 9 restarts)",
     }
 
 
