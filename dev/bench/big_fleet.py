@@ -22,7 +22,7 @@ NAMESPACE = "gpu-operator"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 _ORIGINAL = "gpu-00000"
 _A_DAY = 86400
-_PUTS_AT_ONCE = 64
+_PUTS_AT_ONCE = 32
 
 
 def node_name(number: int) -> str:
