@@ -19,7 +19,7 @@ import urllib3
 
 from kubeio.answers import failure, json_object
 from kubeio.credentials import Connection, connect
-from kubeio.errors import ApiError, UnreachableError
+from kubeio.errors import ApiError, CutOffError, UnreachableError
 from kubeio.objects import Json as Json
 from kubeio.paging import walk
 
@@ -140,11 +140,11 @@ class Client:
         return self._json("DELETE", path, params=params)
 
     def lines(self, path: str, params: Params, *, silence: float, accept: str = JSON) -> Iterator[bytes]:
-        """The lines of a streamed answer. Fails after `silence` seconds without a byte."""
+        """The lines of a streamed answer. Cut off after `silence` seconds without a byte."""
         # A proxy that compressed the stream would hold each line back until its buffer was full.
         headers = {"Accept": accept, "Accept-Encoding": "identity"}
         response = self.request("GET", path, params=params, headers=headers, timeout=silence, stream=True)
-        with closing(response), self._one_line_errors(f"GET {path}"):
+        with closing(response), self._one_line_errors(f"GET {path}", CutOffError):
             yield from response
 
     def request(
@@ -227,13 +227,13 @@ class Client:
         return failure(code, status, message, response.headers.get("Retry-After"))
 
     @contextmanager
-    def _one_line_errors(self, name: str) -> Iterator[None]:
+    def _one_line_errors(self, name: str, kind: type[UnreachableError] = UnreachableError) -> Iterator[None]:
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
             self._connection.pool.clear()  # What silenced one connection has likely silenced the idle ones.
             cause = error.__cause__ or error
-            raise UnreachableError(f"cannot reach the API server at {self.host}: {cause} ({name})") from error
+            raise kind(f"cannot reach the API server at {self.host}: {cause} ({name})") from error
 
 
 def _pause(error: ApiError, method: str) -> float | None:

@@ -14,6 +14,10 @@ class UnreachableError(KubeError):
     """The server gave no answer, or one that is not Kubernetes'."""
 
 
+class CutOffError(UnreachableError):
+    """A streamed answer began, and then broke or fell silent."""
+
+
 class ApiError(KubeError):
     """The server answered with a failure.
 

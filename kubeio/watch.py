@@ -11,13 +11,17 @@ from dataclasses import dataclass
 
 from kubeio.answers import failure, json_object
 from kubeio.client import JSON, METADATA, METADATA_LIST, Client, Json, Params
-from kubeio.errors import ApiError, KubeError, UnreachableError
+from kubeio.errors import ApiError, CutOffError, KubeError, UnreachableError
 from kubeio.logs import shorten
 
 log = logging.getLogger(__name__)
 
-# A silent connection is then noticed within 45 s, as Go's client notices it.
-RENEW_AFTER = 40.0
+# Each watch lasts from three quarters of this, which is five minutes, to all of it.
+RENEW_AFTER = 400.0
+# The server sends a bookmark each minute, but only once some object of the kind has changed.
+_LONGEST_SILENCE = 80.0
+# Shorter than any load balancer's idle timeout. A watch that is cut off sooner has met a real fault.
+_STEADY_AFTER = 20.0
 
 _IDENTITY = ("name", "namespace", "uid", "resourceVersion")
 _FIRST_DELAY = 0.2
@@ -105,11 +109,13 @@ def list_and_watch(
     *,
     metadata_only: bool = False,
     renew_after: float = RENEW_AFTER,
+    spread: float = 0.0,
     keep: Keep = lambda item: item,
 ) -> Iterator[Event]:
     """Never ends and never raises: a failure is an `Interrupted`, then a backoff, then a new list.
 
-    The server ends each watch within `renew_after` seconds, so a longer silence is a dead connection.
+    The server ends each watch within `renew_after` seconds. One that ends early is resumed within `spread`
+    seconds, so that a process on every node does not fall on the remaining servers at one instant.
     `keep` cuts each object down as it arrives, so that a large list is never in memory whole.
     An object on which it raises is logged, and counts as absent until it changes for the better.
     """
@@ -121,12 +127,14 @@ def list_and_watch(
             sieve = _Sieve(path, keep)
             version = yield from _list(client, path, selectors, metadata_only, sieve)
             while True:
+                seconds = max(1, round(renew_after * random.uniform(0.75, 1)))
                 started = time.monotonic()
-                version = yield from _watch(
-                    client, path, selectors, version, metadata_only, renew_after, sieve
-                )
-                if time.monotonic() - started < 0.5:
+                version = yield from _watch(client, path, selectors, version, metadata_only, seconds, sieve)
+                lasted = time.monotonic() - started
+                if lasted < 0.5:
                     raise UnreachableError(f"{client.host} ended a watch as soon as it began")
+                if lasted < seconds - 1:
+                    time.sleep(random.uniform(0, spread))
                 delay, last_failure = _FIRST_DELAY, ""
         except KubeError as error:
             if str(error) != last_failure:
@@ -160,11 +168,10 @@ def _watch(
     selectors: Params,
     version: str,
     metadata_only: bool,
-    renew_after: float,
+    seconds: int,
     sieve: _Sieve,
 ) -> Generator[Event, None, str]:
     """One watch request. Returns the version to go on from."""
-    seconds = max(1, round(renew_after * random.uniform(0.75, 1)))
     query = {
         **selectors,
         "watch": "true",
@@ -172,18 +179,28 @@ def _watch(
         "resourceVersion": version,
         "timeoutSeconds": seconds,
     }
-    for line in client.lines(path, query, silence=seconds + 3, accept=METADATA if metadata_only else JSON):
-        try:
-            sent = json_object(line) or {}
-            kind, item = sent["type"], sent["object"]
-            if kind == "ERROR":
-                message = f"{item.get('message', 'failed')} ({item['code']} in the watch of {path})"
-                raise failure(int(item["code"]), item, message)
-            version = item["metadata"]["resourceVersion"]
-            event = None if kind == "BOOKMARK" else sieve.event(kind, item)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            # The line may have been a change, so skipping it could leave us behind for good.
-            raise UnreachableError(f"{client.host} sent a malformed watch event (GET {path})") from error
-        if event:
-            yield event
+    silence, started = min(seconds + 3, _LONGEST_SILENCE), time.monotonic()
+    try:
+        for line in client.lines(path, query, silence=silence, accept=METADATA if metadata_only else JSON):
+            version, event = _read(line, client.host, path, sieve)
+            if event:
+                yield event
+    except CutOffError:
+        # A quiet cluster and a load balancer's idle timeout look like a dead server. The next request tells.
+        if time.monotonic() - started < _STEADY_AFTER:
+            raise
     return version
+
+
+def _read(line: bytes, host: str, path: str, sieve: _Sieve) -> tuple[str, Event | None]:
+    """The version that a line of a watch reaches, and its event."""
+    try:
+        sent = json_object(line) or {}
+        kind, item = sent["type"], sent["object"]
+        if kind == "ERROR":
+            message = f"{item.get('message', 'failed')} ({item['code']} in the watch of {path})"
+            raise failure(int(item["code"]), item, message)
+        return item["metadata"]["resourceVersion"], None if kind == "BOOKMARK" else sieve.event(kind, item)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        # The line may have been a change, so skipping it could leave us behind for good.
+        raise UnreachableError(f"{host} sent a malformed watch event (GET {path})") from error

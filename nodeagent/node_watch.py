@@ -15,6 +15,9 @@ from kubeio.watch import Changed, Deleted, Interrupted, Listed, list_and_watch
 
 NODES = "/api/v1/nodes"
 
+# The seconds over which the nodes come back when their API server stops.
+_SPREAD = 4.0
+
 
 def follow_node(client: Client, name: str) -> Iterator[Json | None]:
     """Each state of the node, for ever. None says that it does not exist."""
@@ -63,7 +66,7 @@ def _states(
     client: Client, path: str, name: str, *, metadata_only: bool = False
 ) -> Iterator[Json | KubeError | None]:
     selector = {"fieldSelector": f"metadata.name={name}"}
-    for event in list_and_watch(client, path, selector, metadata_only=metadata_only):
+    for event in list_and_watch(client, path, selector, metadata_only=metadata_only, spread=_SPREAD):
         match event:
             case Listed(items):
                 yield items[0] if items else None

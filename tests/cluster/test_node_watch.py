@@ -91,7 +91,56 @@ def test_a_watch_that_the_server_ends_is_renewed_without_a_list(plane, relay, re
 def test_a_watch_is_renewed_neither_too_often_for_a_fleet_nor_too_late(plane, relay, relayed):
     Follower(relayed, NODES, plane.create_node(), threading.Event())
     [request] = wait_until(relay.watches, "the watch")
-    assert 30 <= int(re.search(r"timeoutSeconds=(\d+)", request)[1]) <= 40
+    assert 300 <= int(re.search(r"timeoutSeconds=(\d+)", request)[1]) <= 400
+
+
+def test_a_watch_waits_longer_than_a_bookmark_takes_and_less_than_90_s(plane, monkeypatch):
+    silences, client = [], Client(str(plane.kubeconfig))
+    lines = client.lines
+    monkeypatch.setattr(client, "lines", lambda *a, **k: silences.append(k["silence"]) or lines(*a, **k))
+    node = plane.create_node()
+    states = follow_node(client, node)
+    next(states)
+    plane.set_labels(node, {"step": "1"})
+    next(states)
+    assert 65 < silences[0] <= 82
+
+
+@pytest.mark.parametrize("fault", [ApiRelay.silence, ApiRelay.cut])
+def test_a_steady_watch_that_is_cut_off_is_resumed_without_a_list(plane, relay, relayed, monkeypatch, fault):
+    monkeypatch.setattr("kubeio.watch._STEADY_AFTER", 0.5)
+    monkeypatch.setattr("kubeio.watch._LONGEST_SILENCE", 4)
+    node = plane.create_node()
+    events = watching(relayed, node)
+    next(events)
+    plane.set_labels(node, {"step": "1"})
+    assert step(next(events).item) == "1"
+    time.sleep(0.6)
+    fault(relay)
+    wait_until(lambda: fault is ApiRelay.silence or relay.is_idle(), "the connection to close")
+    plane.set_labels(node, {"step": "2"})
+    assert step(next(events).item) == "2"
+    assert (len(relay.requests), len(relay.watches()), relay.connections) == (3, 2, 2)
+
+
+def test_nodes_that_lose_their_server_together_come_back_apart(plane, relay, relayed, monkeypatch):
+    monkeypatch.setattr("kubeio.watch._STEADY_AFTER", 0.5)
+    node = plane.create_node()
+    fleet = [follow_node(relayed, node) for _ in range(20)]
+    for states in fleet:
+        next(states)
+    plane.set_labels(node, {"step": "1"})
+    assert {step(next(states)) for states in fleet} == {"1"}
+    time.sleep(0.6)
+    relay.cut()
+    wait_until(relay.is_idle, "the connections to close")
+    plane.set_labels(node, {"step": "2"})
+    delays, own_thread, sleep = [], threading.current_thread(), time.sleep
+    monkeypatch.setattr(
+        time, "sleep", lambda s: delays.append(s) if threading.current_thread() is own_thread else sleep(s)
+    )
+    assert {step(next(states)) for states in fleet} == {"2"}
+    assert len(set(delays)) == 20 and max(delays) <= 4 and max(delays) - min(delays) > 1
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,9 @@ class ApiRelay:
     def watches(self):
         return [request for request in self.requests if "watch=true" in request]
 
+    def is_idle(self):
+        return not self._open
+
     def garble_once(self, old, new):
         assert len(old) == len(new), "the framing must survive"
         self._replacement = (old, new)
