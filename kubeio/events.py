@@ -1,9 +1,13 @@
 """The one way to send an Event about a Node."""
 
+import json
 import logging
+import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from datetime import UTC, datetime
+from enum import StrEnum
 
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
@@ -13,18 +17,23 @@ log = logging.getLogger(__name__)
 
 # Where the kubelet puts a node's Events too.
 NODE_EVENTS = "/api/v1/namespaces/default/events"
-_LONGEST_MESSAGE = 1024
+LONGEST_MESSAGE = 1024
 
 
-def node_event(source: Json, name: str, uid: str, reason: str, message: str, *, warning: bool) -> Json:
-    """`source` is the Event's field of that name: a `component`, and perhaps a `host`."""
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def node_event(
+    source: Json, name: str, uid: str, reason: str, message: str, *, warning: bool, at: float | None = None
+) -> Json:
+    """`source` is the Event's field of that name: a `component`, and perhaps a `host`.
+
+    An Event's time has no fraction of a second, so the end of its name tells the order within one.
+    """
+    now = datetime.fromtimestamp(time.time() if at is None else at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
         "metadata": {"name": f"{name[:200].rstrip('.-')}.{time.time_ns():x}"},
         "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid},
         "type": "Warning" if warning else "Normal",
         "reason": reason,
-        "message": message[:_LONGEST_MESSAGE],
+        "message": message[:LONGEST_MESSAGE],
         "source": source,
         "firstTimestamp": now,
         "lastTimestamp": now,
@@ -32,30 +41,67 @@ def node_event(source: Json, name: str, uid: str, reason: str, message: str, *, 
     }
 
 
+class Fate(StrEnum):
+    SENT = "sent"
+    DROPPED = "dropped"
+    """The queue was full."""
+    REFUSED = "refused"
+    """By the API server, for good."""
+
+
 class EventQueue:
     """Holds Events through an outage of the API server. Any thread may add, and one sends."""
 
-    def __init__(self, client: Client, most_waiting: int) -> None:
+    def __init__(
+        self, client: Client, most_waiting: int, on_fate: Callable[[Fate], object] = lambda _: None
+    ) -> None:
         self._client = client
-        self._waiting: deque[Json] = deque(maxlen=most_waiting)
+        self._most_waiting = most_waiting
+        self._on_fate = on_fate
+        self._waiting: deque[bytes] = deque()  # As a dict, an Event takes three times the room.
+        self._lock = threading.Lock()
         self._last_failure = ""
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
 
     def add(self, event: Json) -> None:
         """Past the limit, the oldest is dropped."""
-        self._waiting.append(event)
+        self._put(self._waiting.append, json.dumps(event).encode())
 
-    def send(self) -> None:
-        """Never raises. An Event that may yet be accepted waits for the next call."""
-        while self._waiting:
-            event = self._waiting.popleft()
-            try:
-                self._client.create(NODE_EVENTS, event)
-            except KubeError as error:
-                if isinstance(error, ApiError) and error.reason == "AlreadyExists":
-                    continue  # An earlier attempt arrived, and its answer did not.
-                if self._last_failure != str(error):
-                    self._last_failure = str(error)
-                    log.warning("cannot record an Event", extra={"cause": str(error)})
-                if not isinstance(error, ApiError) or error.status == 429 or error.status >= 500:
-                    self._waiting.appendleft(event)
-                    return
+    def send(self, most: int | None = None) -> int:
+        """Never raises. An Event that may yet be accepted waits for the next call.
+
+        Returns how many it is done with, which is at most `most`.
+        """
+        done = 0
+        while self._waiting and done != most:
+            with self._lock:
+                event = self._waiting.popleft()
+            if (fate := self._try(json.loads(event))) is None:
+                self._put(self._waiting.appendleft, event)
+                break
+            self._on_fate(fate)
+            done += 1
+        return done
+
+    def _put(self, put: Callable[[bytes], None], event: bytes) -> None:
+        with self._lock:
+            put(event)
+            if len(self._waiting) > self._most_waiting:
+                self._waiting.popleft()
+                self._on_fate(Fate.DROPPED)
+
+    def _try(self, event: Json) -> Fate | None:
+        try:
+            self._client.create(NODE_EVENTS, event)
+        except KubeError as error:
+            if isinstance(error, ApiError) and error.reason == "AlreadyExists":
+                return Fate.SENT  # An earlier attempt arrived, and its answer did not.
+            if self._last_failure != str(error):
+                self._last_failure = str(error)
+                log.warning("cannot record an Event", extra={"cause": str(error)})
+            is_final = isinstance(error, ApiError) and error.status != 429 and error.status < 500
+            return Fate.REFUSED if is_final else None
+        return Fate.SENT
