@@ -54,6 +54,10 @@ class Deployment:
     def _of_kind(self, *kinds: str) -> list[Json]:
         return [each for each in self._objects if each["kind"] in kinds]
 
+    def _own(self, kind: str) -> Json:
+        """The webhook's, where the controller has one too."""
+        return next(each for each in self._of_kind(kind) if each["metadata"]["name"] == NAME)
+
     def _apply(self, objects: list[Json]) -> None:
         for each in objects:
             if each["kind"] in ("Service", "ServiceAccount", "Role", "RoleBinding"):
@@ -62,11 +66,9 @@ class Deployment:
         self._plane.run("kubectl", "create", "--validate=false", "--filename=-", stdin=manifest)
 
     def _replica(self) -> Webhook:
-        ((container,),) = [
-            each["spec"]["template"]["spec"]["containers"] for each in self._of_kind("Deployment")
-        ]
+        (container,) = self._own("Deployment")["spec"]["template"]["spec"]["containers"]
         flags = [flag for flag in container["args"] if not flag.startswith(("--host", "--port", "--config"))]
-        config = yaml.safe_load(self._of_kind("ConfigMap")[0]["data"]["config.yaml"])
+        config = yaml.safe_load(self._own("ConfigMap")["data"]["config.yaml"])
         plane = self._plane
         kubeconfig = plane.write_kubeconfig(
             {"token": plane.token(NAMESPACE, NAME, {"expirationSeconds": 86400})}

@@ -30,6 +30,7 @@ class Webhook:
         kubeconfig: Path | None = None,
         tls_flags: Sequence[str] | None = None,
         command: Path | None = None,
+        namespace: str | None = None,
     ) -> None:
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
@@ -42,6 +43,8 @@ class Webhook:
             tls_flags = [f"--tls-cert={pair.cert}", f"--tls-key={pair.key}"]
         program = command or own_command("gpuwarden")
         self._command = [str(program), "serve", "--host=127.0.0.1", f"--port={self.port}", *tls_flags]
+        if namespace:
+            self._command.append(f"--namespace={namespace}")
         if config is not None:
             file = folder / f"webhook-{self.port}.yaml"
             file.write_text(json.dumps(config))
@@ -57,6 +60,11 @@ class Webhook:
 
     def stop(self) -> None:
         self.process.kill()
+
+    def shut_down(self) -> None:
+        """As the kubelet ends a pod, so that the server saves what it has recorded."""
+        self.process.popen.terminate()
+        self.process.popen.wait(60)
 
     def __enter__(self) -> Self:
         self.start()
@@ -110,10 +118,11 @@ def guarded(
     values: Mapping[str, object] = PATIENT,
     kinds: Collection[str] = WEBHOOKS,
     kubeconfig: Path | None = None,
+    namespace: str | None = None,
 ) -> Iterator[Webhook]:
     """A webhook that `plane` calls as the chart, rendered with `values`, tells it to."""
     with (
-        Webhook(plane.folder, plane.pki, config, kubeconfig=kubeconfig) as webhook,
+        Webhook(plane.folder, plane.pki, config, kubeconfig=kubeconfig, namespace=namespace) as webhook,
         registered(plane, admission_objects(plane, webhook.url, dict(values), kinds)),
     ):
         yield webhook

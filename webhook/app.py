@@ -11,17 +11,25 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from werkzeug.exceptions import BadRequest, HTTPException, MethodNotAllowed
 
 from webhook.body import request_body
+from webhook.findings import Verdict
 from webhook.hooks import Hook
 from webhook.response import encode_response
-from webhook.review import BadReviewError, parse_review
-from webhook.telemetry import BAD_REQUESTS, record_review
+from webhook.review import BadReviewError, Request, parse_review
+from webhook.telemetry import BAD_REQUESTS, record_review, start_series
 
 _JSON = "application/json"
 
+OnReview = Callable[[Request, Verdict], None]
 
-def create_app(hooks: Mapping[str, Hook], is_ready: Callable[[], bool] = lambda: True) -> Flask:
+
+def create_app(
+    hooks: Mapping[str, Hook],
+    is_ready: Callable[[], bool] = lambda: True,
+    on_review: OnReview = lambda _request, _verdict: None,
+) -> Flask:
+    start_series({route: hook.kind for route, hook in hooks.items()})
     app = Flask(__name__, static_folder=None)
-    app.wsgi_app = partial(_answer_reviews, hooks, app.wsgi_app)  # type: ignore[method-assign]
+    app.wsgi_app = partial(_answer_reviews, hooks, on_review, app.wsgi_app)  # type: ignore[method-assign]
 
     @app.get("/healthz")
     def healthz() -> Response:
@@ -41,21 +49,25 @@ def create_app(hooks: Mapping[str, Hook], is_ready: Callable[[], bool] = lambda:
 
 
 def _answer_reviews(
-    hooks: Mapping[str, Hook], others: WSGIApplication, environ: WSGIEnvironment, start: StartResponse
+    hooks: Mapping[str, Hook],
+    on_review: OnReview,
+    others: WSGIApplication,
+    environ: WSGIEnvironment,
+    start: StartResponse,
 ) -> Iterable[bytes]:
     """A middleware, because Flask's routing and request objects would add a quarter to a review's cost."""
     route = environ["PATH_INFO"]
     if route not in hooks:
         return others(environ, start)
     try:
-        answer = _review(route, hooks[route], environ)
+        answer = _review(route, hooks[route], on_review, environ)
     except HTTPException as error:
         return _refuse(error)(environ, start)
     start("200 OK", [("Content-Type", _JSON), ("Content-Length", str(len(answer)))])
     return [answer]
 
 
-def _review(route: str, hook: Hook, environ: WSGIEnvironment) -> bytes:
+def _review(route: str, hook: Hook, on_review: OnReview, environ: WSGIEnvironment) -> bytes:
     if environ["REQUEST_METHOD"] != "POST":
         raise MethodNotAllowed(description="a review must be sent with POST")
     started = time.perf_counter()
@@ -66,6 +78,7 @@ def _review(route: str, hook: Hook, environ: WSGIEnvironment) -> bytes:
         except BadReviewError as error:
             raise BadRequest(str(error)) from error
         answer = encode_response(review.uid, verdict)
+    on_review(review, verdict)
     record_review(route, review, verdict, time.perf_counter() - started)
     return answer
 

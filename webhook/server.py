@@ -7,6 +7,7 @@ means one set of metrics, one cache and one certificate.
 import ctypes
 import gc
 import logging
+import os
 import socket
 import ssl
 import tempfile
@@ -101,12 +102,20 @@ def run_server(
     port: int,
     certificates: Certificates,
     after_fork: Sequence[Callable[[], None]] = (),
+    before_exit: Callable[[], None] = lambda: None,
 ) -> None:
-    """Serves until SIGTERM. Threads and API clients belong in `after_fork`, which runs in each new worker."""
+    """Serves until SIGTERM. Threads and API clients belong in `after_fork`, which runs in each new worker.
+
+    `before_exit` runs in a worker that has answered its last request.
+    """
 
     def start_worker(_worker: object) -> None:
         for start in (certificates.start, *after_fork):
             start()
+
+    def end_worker(_arbiter: object, worker: Any) -> None:
+        if worker.pid == os.getpid():  # The parent makes this call too, for a worker that has vanished.
+            before_exit()
 
     settings = {
         "bind": f"fd://{_listen(host, port)}",
@@ -122,6 +131,7 @@ def run_server(
         "ssl_context": lambda _config, _default: certificates.context(),
         "pre_fork": _StartLimit().count,
         "post_worker_init": start_worker,
+        "worker_exit": end_worker,
         "logger_class": _JsonLogger,
         "control_socket_disable": True,
         "worker_tmp_dir": tempfile.gettempdir(),

@@ -1,12 +1,15 @@
 """The log line and the metrics of a review. Metric labels come from closed sets only."""
 
 import logging
+from collections.abc import Mapping
 
 from prometheus_client import Counter, Histogram
 
 from kubeio.logs import shorten
 from webhook.findings import Ruling, Verdict
+from webhook.outcomes import Outcome
 from webhook.review import Request
+from webhook.series import BAD_REQUEST_CODES, review_series, rule_series
 
 log = logging.getLogger(__name__)
 
@@ -15,6 +18,11 @@ _MOST_LOGGED_FINDINGS = 50
 
 REVIEWS = Counter("gpuwarden_reviews", "Reviews answered.", ["hook", "writer", "outcome"])
 FINDINGS = Counter("gpuwarden_rule_reviews", "Reviews in which a rule fired.", ["writer", "rule", "outcome"])
+HELD_BACK = Counter(
+    "gpuwarden_rule_held_back",
+    "Reviews in which a rule only warned, and would have done more if it were enforced.",
+    ["writer", "rule", "if_enforced"],
+)
 BAD_REQUESTS = Counter("gpuwarden_bad_requests", "Requests refused before any rule ran.", ["code"])
 LATENCY = Histogram(
     "gpuwarden_review_duration_seconds",
@@ -24,6 +32,20 @@ LATENCY = Histogram(
 )
 
 
+def start_series(kind_by_route: Mapping[str, str]) -> None:
+    for route, kind in kind_by_route.items():
+        LATENCY.labels(route)
+        for writer, outcome in review_series(kind):
+            REVIEWS.labels(route, writer, outcome)
+    for writer, rule, strongest in rule_series():
+        FINDINGS.labels(writer, rule, Outcome.WARNED)
+        if strongest is not Outcome.WARNED:
+            FINDINGS.labels(writer, rule, strongest)
+            HELD_BACK.labels(writer, rule, strongest)
+    for code in BAD_REQUEST_CODES:
+        BAD_REQUESTS.labels(code)
+
+
 def record_review(route: str, request: Request, verdict: Verdict, seconds: float) -> None:
     LATENCY.labels(route).observe(seconds)
     REVIEWS.labels(route, verdict.writer, verdict.outcome).inc()
@@ -31,6 +53,11 @@ def record_review(route: str, request: Request, verdict: Verdict, seconds: float
         return
     for rule, outcome in {(ruling.finding.rule, ruling.outcome) for ruling in verdict.rulings}:
         FINDINGS.labels(verdict.writer, rule, outcome).inc()
+    if not request.dry_run:
+        warned = (ruling.finding for ruling in verdict.having(Outcome.WARNED))
+        for rule, enforced in {(each.rule, each.enforced) for each in warned}:
+            if enforced is not Outcome.WARNED:
+                HELD_BACK.labels(verdict.writer, rule, enforced).inc()
     subject = "/".join(filter(None, [request.namespace, request.subject]))
     log.info(
         verdict.outcome,

@@ -1,5 +1,6 @@
 """The flags of `serve` that say where its certificate comes from."""
 
+import inspect
 import re
 from collections.abc import Callable
 from datetime import timedelta
@@ -36,7 +37,12 @@ _OPTIONS = (
     _option("--tls-cert", _FILE, "FILE", "The serving certificate, in PEM. Loaded again when it changes."),
     _option("--tls-key", _FILE, "FILE", "Its private key, in PEM."),
     _option("--ca-secret", _name, "NAME", "Instead of files: keep a CA in this Secret, and sign with it."),
-    _option("--namespace", _name, "NAME", "The namespace of that Secret and of the Service."),
+    _option(
+        "--namespace",
+        _name,
+        "NAME",
+        "Of that Secret and the Service, and of the counts for `report`.",
+    ),
     _option("--service", _name, "NAME", "The Service through which the API server calls."),
     _option("--webhook-configuration", _name, "NAME", "The configurations whose caBundle to keep current."),
     _option("--ca-lifetime", parse_lifetime, "DURATION", "Of each CA.  [default: 365d]"),
@@ -45,13 +51,19 @@ _OPTIONS = (
 
 
 def certificate_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the flags, and passes the command `certificates` in their place."""
+    """Adds the flags, and passes the command `certificates` in their place.
+
+    A command with a parameter `namespace` gets that flag's value too.
+    """
+    takes_namespace = "namespace" in inspect.signature(command).parameters
 
     @wraps(command)
     def with_certificates(**options: Any) -> None:
         flags = (*_FILE_FLAGS, *_CA_FLAGS, *_LIFETIME_FLAGS)
         values = {flag: options.pop(flag[2:].replace("-", "_")) for flag in flags}
         given = {flag: value for flag, value in values.items() if value is not None}
+        if takes_namespace:
+            options["namespace"] = given.get("--namespace")
         command(certificates=_choose(given), **options)
 
     decorated: Callable[..., None] = with_certificates
@@ -61,11 +73,13 @@ def certificate_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _choose(given: dict[str, Any]) -> FileCertificates | ManagedCertificates:
-    if not given:
+    # The namespace goes with either source, so it chooses neither.
+    choosing = [flag for flag in given if flag != "--namespace"]
+    if not choosing:
         raise click.UsageError(f"give {' and '.join(_FILE_FLAGS)}, or all of {', '.join(_CA_FLAGS)}")
-    first = next(iter(given))
+    first = choosing[0]
     required = _FILE_FLAGS if first in _FILE_FLAGS else _CA_FLAGS
-    if first in _FILE_FLAGS and (others := [flag for flag in given if flag not in _FILE_FLAGS]):
+    if first in _FILE_FLAGS and (others := [flag for flag in choosing if flag not in _FILE_FLAGS]):
         raise click.UsageError(f"{first} cannot be combined with {', '.join(others)}")
     if missing := [flag for flag in required if flag not in given]:
         raise click.UsageError(f"{first} also needs {', '.join(missing)}")

@@ -10,6 +10,7 @@ from webhook.config import Config
 from webhook.hooks import build_hooks
 from webhook.outcomes import Action
 from webhook.probe import answering_probes
+from webhook.recording.recorder import Recorder
 from webhook.rules import Injection
 from webhook.server import Certificates, run_server
 from webhook.watches.catalog import CatalogCache
@@ -24,13 +25,16 @@ from webhook.watches.node_pods import NodePods
 @click.option("--port", default=10250, show_default=True, type=click.IntRange(1, 65535))
 @certificate_options
 @config_option
-def serve(host: str, port: int, certificates: Certificates, config: Config) -> None:
+def serve(
+    host: str, port: int, certificates: Certificates, config: Config, namespace: str | None = None
+) -> None:
     """Run the admission webhook."""
     configure_logging()
     catalog = CatalogCache(config.operator_namespace, config.reread_seconds)
     limit_ranges, failures, claims = LimitRanges(), Failures(), ClaimReader(config.reread_seconds)
     node_pods = NodePods(config.reread_seconds)
-    after_fork = [catalog.start, node_pods.start]
+    recorder = Recorder(config.recording, namespace)
+    after_fork = [recorder.start, catalog.start, node_pods.start]
     # The chart grants the right to each of these only while it is needed.
     if config.action_of(Injection.PREFLIGHT) is not Action.OFF:
         after_fork += [limit_ranges.start, claims.start]
@@ -44,5 +48,5 @@ def serve(host: str, port: int, certificates: Certificates, config: Config) -> N
         finder=claims.finder,
         gpu_pods_on=node_pods.gpu_pods_on,
     )
-    app = create_app(answering_probes(hooks, config), certificates.is_ready)
-    run_server(app, host, port, certificates, after_fork)
+    app = create_app(answering_probes(hooks, config), certificates.is_ready, recorder.note)
+    run_server(app, host, port, certificates, after_fork, recorder.finish)

@@ -68,9 +68,9 @@ spec:
             - --host=$(POD_IP)
             - --port={{ $port }}
             - --config=/etc/gpuwarden/config.yaml
+            - --namespace={{ .Release.Namespace }}
             {{- if eq $certificates.source "builtIn" }}
             - --ca-secret={{ $name }}-ca
-            - --namespace={{ .Release.Namespace }}
             - --service={{ $name }}
             - --webhook-configuration={{ $name }}
             - --ca-lifetime={{ $certificates.builtIn.caLifetime }}

@@ -48,6 +48,20 @@
   verbs: [get, list, watch, update]
 {{- end }}
 
+{{- define "gpuwarden.rules.webhookEvents" }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "gpuwarden.rules.counts" }}
+{{- /* The replicas create it with a server-side apply, which RBAC can hold to a name. */}}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [gpuwarden-counts]
+  verbs: [get, create, patch]
+{{- end }}
+
 {{- if .Values.webhook.enabled }}
 {{- $name := include "gpuwarden.fullname" . }}
 apiVersion: v1
@@ -59,6 +73,15 @@ metadata:
 {{- if eq .Values.certificates.source "builtIn" }}
 {{- include "gpuwarden.grant" (dict "root" . "account" $name "name" (print $name "-ca")
   "namespace" .Release.Namespace "rules" (include "gpuwarden.rules.ca" .)) }}
+{{- end }}
+{{- $recording := .Values.recording | default dict }}
+{{- if ne (toString $recording.events) "false" }}
+{{- include "gpuwarden.grant" (dict "root" . "account" $name "name" (print $name "-events")
+  "namespace" "default" "rules" (include "gpuwarden.rules.webhookEvents" .)) }}
+{{- end }}
+{{- if ne (toString $recording.counts) "false" }}
+{{- include "gpuwarden.grant" (dict "root" . "account" $name "name" (print $name "-counts")
+  "namespace" .Release.Namespace "rules" (include "gpuwarden.rules.counts" .)) }}
 {{- end }}
 {{- if eq .Values.rbac.configMaps "operatorNamespace" }}
 {{- include "gpuwarden.grant" (dict "root" . "account" $name "name" (print $name "-configs")

@@ -1,0 +1,103 @@
+"""Takes reviews from the request's path, and passes them on to the log, the Events and the counts.
+
+Each of the two that call the API server has a thread of its own, so that neither holds up the rest.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from functools import partial
+
+from kubeio.tasks import supervise
+from webhook.config import Recording
+from webhook.findings import Verdict
+from webhook.outcomes import Outcome
+from webhook.recording.repeats import Repeats
+from webhook.recording.sender import EventSender
+from webhook.recording.store import CountStore
+from webhook.recording.wording import events_of, log_fields
+from webhook.recording.writes import Write, write_of
+from webhook.review import Request
+from webhook.watches.following import client_or_none
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 1000
+_TURN_SECONDS = 0.2
+_SECONDS_BETWEEN_SAVES = 10
+_API_TIMEOUT = 5
+
+
+class Recorder:
+    def __init__(self, settings: Recording, namespace: str | None) -> None:
+        self._settings = settings
+        self._namespace = namespace
+        self._waiting: deque[Write] = deque()
+        self._sorting = threading.Lock()
+        self._repeats = Repeats()
+        self._sender: EventSender | None = None
+        self._store: CountStore | None = None
+
+    def start(self) -> None:
+        """Called in the worker, after the fork."""
+        if self._settings.counts and not self._namespace:
+            log.info("no counts are kept for gpuwarden report", extra={"cause": "no --namespace was given"})
+        namespace = self._namespace if self._settings.counts else None
+        if (self._settings.events or namespace) and (
+            client := client_or_none("only the log records what happens", _API_TIMEOUT)
+        ):
+            if self._settings.events:
+                self._sender = EventSender(client)
+                supervise("events", self._sender.run)
+            if namespace:
+                self._store = CountStore(client, namespace)
+                supervise("counts", partial(_keep_saving, self._store))
+        supervise("recorder", self._keep_sorting)
+
+    def note(self, request: Request, verdict: Verdict) -> None:
+        if write := write_of(request, verdict, time.time()):
+            self._waiting.append(write)
+            # Busy requests can starve the thread. They then do its work, which needs no API server.
+            if len(self._waiting) > _MOST_WAITING:
+                self._sort(most=2)
+
+    def finish(self) -> None:
+        """After the last review."""
+        self._sort()
+        if self._store:
+            self._store.save()
+        if self._sender:
+            self._sender.finish()
+
+    def _keep_sorting(self) -> None:
+        while True:
+            time.sleep(_TURN_SECONDS)
+            self._sort()
+
+    def _sort(self, most: int | None = None) -> None:
+        for _ in range(most or len(self._waiting) + 1):
+            with self._sorting:
+                if not self._waiting:
+                    return
+                write = self._waiting.popleft()
+                try:
+                    self._record(write)
+                except Exception:  # Keeping a record must never cost a review, or the worker.
+                    log.exception("cannot record a review", extra={"uid": write.review})
+
+    def _record(self, write: Write) -> None:
+        if self._repeats.is_repeat(write):
+            return
+        if self._store and write.verdict.rulings:
+            self._store.count(write)
+        if self._sender:
+            for event in events_of(write):
+                self._sender.add(event)
+        if write.settings and write.verdict.outcome is not Outcome.DENIED:
+            log.info("asked to change a setting", extra=log_fields(write))
+
+
+def _keep_saving(store: CountStore) -> None:
+    while True:
+        time.sleep(_SECONDS_BETWEEN_SAVES if store.save() else 1)
