@@ -1,0 +1,31 @@
+"""`gpuwarden history`"""
+
+import json
+
+import click
+
+from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
+from gpuwarden.fleet.target import Target
+from gpuwarden.fleet.terminal import stdout_console
+from gpuwarden.history.node import NoHistoryError, as_json, print_history, read_history
+from kubeio.commands import CommandError
+
+
+@click.command()
+@click.argument("node")
+@click.option("--all-sources", is_flag=True, help="Also show the Events of the kubelet and other programs.")
+@target_options
+@output_option
+def history(node: str, all_sources: bool, target: Target, output: str) -> None:
+    """Show what has happened to NODE, and which program last wrote each of its nvidia.com/ labels.
+
+    Exits 2 if it could not look.
+    """
+    try:
+        found = read_history(target.client(), node.removeprefix("node/"), all_sources=all_sources)
+    except NoHistoryError as error:
+        raise CommandError(error, COULD_NOT_LOOK) from error
+    if output == "json":
+        click.echo(json.dumps(as_json(found), indent=2))
+    else:
+        print_history(stdout_console(), found)

@@ -1,0 +1,62 @@
+"""`gpuwarden report`"""
+
+import json
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import click
+from pydantic import TypeAdapter, ValidationError
+
+from certs.lifetimes import parse_lifetime
+from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
+from gpuwarden.fleet.target import Target
+from gpuwarden.fleet.terminal import stdout_console
+from gpuwarden.history.report import NoReportError, as_json, read_report
+from gpuwarden.history.report_screen import print_report
+from kubeio.commands import CommandError
+from webhook.findings import shown
+from webhook.recording.counts import KEPT
+from webhook.settings import Namespace
+
+
+def _span(text: str) -> timedelta:
+    with suppress(ValueError):
+        if (span := parse_lifetime(text)) <= KEPT:
+            return span
+    raise ValueError(f"{shown(text)} is not a span such as 12h or 7d, up to the {KEPT.days}d that are kept")
+
+
+def _namespace(text: str) -> str:
+    try:
+        return TypeAdapter(Namespace).validate_python(text)
+    except ValidationError as error:
+        raise ValueError(f"{shown(text)} is no namespace's name") from error
+
+
+@click.command()
+@click.option(
+    "--since",
+    type=_span,
+    default="7d",
+    show_default=True,
+    metavar="SPAN",
+    help="How far back to look, at most 30d. The day in which it begins counts whole, in UTC.",
+)
+@click.option(
+    "-n", "--namespace", type=_namespace, metavar="NAME", help="The webhook's. Default: look for it."
+)
+@target_options
+@output_option
+def report(since: timedelta, namespace: str | None, target: Target, output: str) -> None:
+    """Say how often each rule has denied, repaired, injected or warned, or would have in a trial.
+
+    Exits 2 if it could not look.
+    """
+    try:
+        found = read_report(target.client(), namespace, since, datetime.now(UTC))
+    except NoReportError as error:
+        raise CommandError(error, COULD_NOT_LOOK) from error
+    if output == "json":
+        click.echo(json.dumps(as_json(found), indent=2))
+    else:
+        print_report(stdout_console(), found)

@@ -1,0 +1,125 @@
+"""Reads one node's history, and tells it as JSON or on a terminal."""
+
+import re
+from dataclasses import dataclass
+
+from rich.console import Console
+
+from gpuwarden.fleet.terminal import plain, say, table
+from gpuwarden.history.setters import Label, labels_of
+from gpuwarden.history.timeline import Entry, timeline
+from gpuwarden.history.times import in_json, in_words
+from kubeio.client import Client
+from kubeio.errors import ApiError
+from kubeio.events import NODE_EVENTS
+from kubeio.objects import Json
+from webhook.findings import shown
+
+_NODE_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+
+
+class NoHistoryError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class History:
+    node: str
+    exists: bool
+    events: list[Entry]
+    why_no_events: str
+    """Empty if the Events could be read."""
+    labels: list[Label]
+
+
+def read_history(client: Client, name: str, *, all_sources: bool = False) -> History:
+    """A node's Events outlive it, so one that has just been deleted still has a history."""
+    if not _NODE_NAME.fullmatch(name):
+        raise NoHistoryError(f"{shown(name)} is no node's name")
+    node = client.find(f"/api/v1/nodes/{name}")
+    selector = {"fieldSelector": f"involvedObject.kind=Node,involvedObject.name={name}"}
+    try:
+        events, why_not = timeline(client.items(NODE_EVENTS, selector), node, all_sources=all_sources), ""
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        events, why_not = [], str(error)
+    if node is None and not events:
+        raise NoHistoryError(f'there is no node "{name}"')
+    return History(name, node is not None, events, why_not, labels_of(node or {}))
+
+
+def as_json(history: History) -> Json:
+    return {
+        "node": history.node,
+        "exists": history.exists,
+        "events": [
+            {
+                "time": in_json(entry.time),
+                "source": entry.source,
+                "type": entry.type,
+                "reason": entry.reason,
+                "message": entry.message,
+                "count": entry.times,
+                "ofEarlierNode": entry.of_earlier_node,
+            }
+            for entry in history.events
+        ],
+        "eventsUnreadable": history.why_no_events or None,
+        "labels": [
+            {
+                "key": label.key,
+                "value": label.value,
+                "setting": label.is_setting,
+                "setBy": [
+                    {"manager": manager, "noLaterThan": time and in_json(time)}
+                    for manager, time in label.setters
+                ],
+            }
+            for label in history.labels
+        ],
+    }
+
+
+def print_history(console: Console, history: History) -> None:
+    say(console, f"Events of {history.node}", "bold")
+    if history.why_no_events:
+        say(console, f"They cannot be read: {history.why_no_events}", "yellow")
+    elif history.events:
+        _print_events(console, history.events)
+    else:
+        console.print(plain("There are none. Events expire, on most clusters after an hour."))
+    say(console)
+    if not history.exists:
+        say(console, "The node no longer exists.")
+    elif not history.labels:
+        say(console, "The node has no nvidia.com/ label.")
+    else:
+        _print_labels(console, history.labels)
+
+
+def _print_events(console: Console, entries: list[Entry]) -> None:
+    """Not a table, whose last column would be too narrow for a message."""
+    for entry in entries:
+        notes = [f"(the last of {entry.times})"] if entry.times > 1 else []
+        notes += ["(an earlier node of this name)"] if entry.of_earlier_node else []
+        heading = "  ".join([f"{in_words(entry.time)} UTC", entry.source, entry.reason, *notes])
+        say(console, heading, "yellow" if entry.type == "Warning" else "cyan")
+        for line in plain(entry.message).wrap(console, max(console.width - 2, 1)):
+            say(console, f"  {line.plain.rstrip()}")
+    console.print(plain("Older Events may have expired, on most clusters after an hour.", style="dim"))
+
+
+def _print_labels(console: Console, labels: list[Label]) -> None:
+    say(console, "Who last wrote each label", "bold")
+    rows = table("Label", "Value", "Field manager", "No later than (UTC)")
+    for label in labels:
+        managers = [setter.manager for setter in label.setters] or ["not recorded"]
+        times = [in_words(time) if time else "not recorded" for _, time in label.setters]
+        rows.add_row(plain(label.key), plain(label.value or '""'), plain(*managers), plain(*times))
+    console.print(rows)
+    note = (
+        "A field manager is the name that a program gives itself, not a user. Its time is that of its last "
+        "change to any part of the node, so the label may be older."
+    )
+    console.print(plain(note, style="dim"))

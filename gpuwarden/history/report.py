@@ -1,0 +1,106 @@
+"""Finds the webhook's daily counts, and sums them over a span of days."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from gpuwarden.history.times import in_json
+from kubeio.client import Client
+from kubeio.errors import ApiError
+from kubeio.objects import Json, mapping
+from webhook.outcomes import Outcome
+from webhook.recording.counts import CONFIG_MAP, Row, UnreadableCountsError, decode, rows_since
+
+_NOT_KEPT = "The webhook keeps it while recording.counts is on and serve has --namespace"
+_STRENGTH: dict[str, int] = {outcome: rank for rank, outcome in enumerate(Outcome)}
+
+
+class NoReportError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Report:
+    namespace: str
+    first_day: date
+    last_day: date
+    started: datetime
+    """When the counting began."""
+    rows: list[Row]
+    """The strongest rules first, and of those the busiest."""
+
+
+def total(row: Row) -> int:
+    return sum(row.days.values())
+
+
+def is_held_back(row: Row) -> bool:
+    return row.outcome != row.if_enforced
+
+
+def read_report(client: Client, namespace: str | None, since: timedelta, now: datetime) -> Report:
+    """The span begins at a midnight, since a day's counts cannot be split."""
+    config_map = _in_namespace(client, namespace) if namespace else _anywhere(client)
+    namespace = config_map["metadata"]["namespace"]
+    try:
+        counts = decode(mapping(config_map, "data"))
+    except UnreadableCountsError as error:
+        raise NoReportError(f"cannot read the ConfigMap {namespace}/{CONFIG_MAP}: {error}") from error
+    if counts is None:
+        raise NoReportError(f"the ConfigMap {namespace}/{CONFIG_MAP} is still empty; read the webhook's log")
+    first_day = (now - since).date()
+    rows = sorted(
+        rows_since(counts.rows, first_day),
+        key=lambda row: (-_STRENGTH.get(row.if_enforced, 0), is_held_back(row), -total(row)),
+    )
+    return Report(namespace, first_day, now.date(), counts.started, rows)
+
+
+def _in_namespace(client: Client, namespace: str) -> Json:
+    if found := client.find(f"/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}"):
+        return found
+    raise NoReportError(f"there is no ConfigMap {CONFIG_MAP} in the namespace {namespace}. {_NOT_KEPT}")
+
+
+def _anywhere(client: Client) -> Json:
+    try:
+        found = list(client.items("/api/v1/configmaps", {"fieldSelector": f"metadata.name={CONFIG_MAP}"}))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        raise NoReportError(f"pass the webhook's --namespace, since you may not search: {error}") from error
+    if not found:
+        raise NoReportError(f"no namespace has a ConfigMap {CONFIG_MAP}. {_NOT_KEPT}")
+    if len(found) > 1:
+        namespaces = ", ".join(each["metadata"]["namespace"] for each in found)
+        raise NoReportError(f"several namespaces hold counts, so pass --namespace: {namespaces}")
+    return found[0]
+
+
+def as_json(report: Report) -> Json:
+    return {
+        "namespace": report.namespace,
+        "firstDay": report.first_day.isoformat(),
+        "lastDay": report.last_day.isoformat(),
+        "countingSince": in_json(report.started),
+        "rules": [
+            {
+                "rule": row.rule,
+                "writer": row.writer,
+                "outcome": row.outcome,
+                "ifEnforced": row.if_enforced,
+                "count": total(row),
+                "days": {day.isoformat(): count for day, count in row.days.items()},
+                "examples": [
+                    {
+                        "time": in_json(each.time),
+                        "user": each.user,
+                        "kind": each.kind,
+                        "name": each.name,
+                        "message": each.message,
+                    }
+                    for each in row.examples
+                ],
+            }
+            for row in report.rows
+        ],
+    }

@@ -1,0 +1,11 @@
+"""Times as `history` and `report` print them: in UTC, to the second."""
+
+from datetime import UTC, datetime
+
+
+def in_json(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def in_words(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,226 @@
+"""The webhook's Events and log lines, with the chart's flags and rights, and `gpuwarden history`."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+import pytest
+
+from dev.agent import LocalAgent, agent_account
+from dev.chart import PATIENT
+from dev.control_plane import NODES
+from dev.deployment import Deployment
+from dev.nvml import GPU_IS_LOST, h100s
+from dev.processes import wait_until
+from dev.reviews import node_review
+from dev.webhook import Webhook
+from dev.writes import account_client, heartbeat, write_labels
+from kubeio.client import Client
+from kubeio.events import NODE_EVENTS, node_event
+from tests.support.api_relay import ApiRelay
+from tests.support.recording import events, in_json, run
+
+PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
+DCGM = "nvidia.com/gpu.deploy.dcgm"
+MODE = "nvidia.com/cc.mode"
+
+
+@pytest.fixture(scope="module")
+def replica(own_plane):
+    with Deployment(own_plane, 1, PATIENT) as deployment:
+        yield deployment.replicas[0]
+
+
+@pytest.fixture(scope="module")
+def alice(own_plane):
+    return Client(str(own_plane.user("alice")), timeout=60)
+
+
+def timeline(plane, node, count):
+    wait_until(lambda: len(events(plane, node)) >= count, "the Events")
+    return in_json(plane.kubeconfig, "history", node)["events"]
+
+
+def changes_logged(webhook, node):
+    return [line for line in webhook.log_lines() if line.get("node") == node and "changes" in line]
+
+
+def test_a_change_a_denial_and_a_repair_are_told_in_order(own_plane, replica, alice):
+    node = own_plane.create_node({PLUGIN: "true"})
+    alice.patch(f"{NODES}/{node}", {"metadata": {"labels": {DCGM: "false"}}}, params={"dryRun": "All"})
+    write_labels(alice, node, {PLUGIN: "false"})
+    assert write_labels(alice, node, {DCGM: "False"}).status == 403
+    write_labels(account_client(own_plane, "nvidia-driver"), node, {PLUGIN: "true"})
+    assert own_plane.labels(node)[PLUGIN] == "false"
+
+    asked, denied, repaired = timeline(own_plane, node, 3)
+    assert asked["message"] == f'alice asked to change {PLUGIN} from "true" to "false".'
+    assert (asked["source"], asked["reason"], asked["type"]) == (
+        "gpuwarden-webhook",
+        "LabelChangeAsked",
+        "Normal",
+    )
+    assert denied["reason"] == "LabelChangeDenied" and 'from absent to "False"' in denied["message"]
+    assert repaired["message"].startswith("system:serviceaccount:gpu-operator:nvidia-driver asked")
+    assert repaired["reason"] == "LabelChangeRepaired" and not repaired["ofEarlierNode"]
+    (line,) = changes_logged(replica, node)
+    assert (line["user"], line["changes"]) == ("alice", [{"key": PLUGIN, "live": "true", "sent": "false"}])
+    assert "LabelChangeAsked" in own_plane.run("kubectl", "describe", "node", node)
+
+
+def test_a_patch_that_the_api_server_reviews_twice_is_told_once(own_plane, replica, alice):
+    node, reviews = own_plane.create_node({MODE: "off"}), "gpuwarden_reviews_total"
+    before, writes, racing = replica.metric(reviews), 0, True
+
+    def race():
+        for number in range(100_000):
+            if not racing:
+                return
+            heartbeat(own_plane.admin, node, number)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(race)
+        try:
+            while replica.metric(reviews) - before == writes and writes < 500:
+                started = time.monotonic()
+                assert write_labels(alice, node, {MODE: ("on", "off")[writes % 2]}).status == 200
+                writes, took = writes + 1, time.monotonic() - started
+        finally:
+            racing = False
+    assert replica.metric(reviews) - before > writes
+    write_labels(alice, node, {DCGM: "false"})
+    wait_until(lambda: any(DCGM in each["message"] for each in events(own_plane, node)), "the last Event")
+    assert len(events(own_plane, node)) == len(changes_logged(replica, node)) == writes + 1 or took > 5
+
+
+def test_the_agents_and_the_controllers_events_join_the_timeline(own_plane, replica, alice, tmp_path):
+    with LocalAgent(own_plane, agent_account(own_plane), tmp_path) as agent:
+        node = agent.node_name
+        write_labels(alice, node, {DCGM: "false"})
+        timeline(own_plane, node, 1)
+        agent.nvml.write(h100s(1, handle=GPU_IS_LOST))
+        agent.start("--interval=0.2")
+        wait_until(lambda: any("lost" in each["message"] for each in agent.events()), "the agent's Event")
+        agent.stop()
+        for component, reason in (("gpuwarden-controller", "NodeClosed"), ("kubelet", "Rebooted")):
+            event = node_event({"component": component}, node, node, reason, "\x1b[2J[red]x", warning=True)
+            own_plane.admin.create(NODE_EVENTS, event | {"count": 3})
+        sources = [each["source"] for each in timeline(own_plane, node, 4)]
+        assert list(dict.fromkeys(sources)) == [
+            "gpuwarden-webhook",
+            "gpuwarden-agent",
+            "gpuwarden-controller",
+        ]
+        text = run(own_plane.kubeconfig, "history", f"node/{node}", "--all-sources").stdout
+    assert "kubelet  Rebooted  (the last of 3)\n  \\x1b[2J[red]x\n" in text
+
+
+def test_a_deleted_node_keeps_its_events_and_a_new_one_does_not_inherit_them(own_plane, replica, alice):
+    node = own_plane.create_node()
+    write_labels(alice, node, {DCGM: "false"})
+    timeline(own_plane, node, 1)
+    own_plane.admin.delete(f"{NODES}/{node}")
+    text = run(own_plane.kubeconfig, "history", node).stdout
+    assert "alice asked" in text and "The node no longer exists." in text
+    own_plane.create_node(name=node)
+    assert "(an earlier node of this name)" in run(own_plane.kubeconfig, "history", node).stdout
+
+
+def test_with_nothing_installed_it_names_each_labels_manager_and_only_a_limit_for_when(plane):
+    node = plane.create_node({"nvidia.com/gpu.count": "8", "pool": "a"})
+    plane.run("kubectl", "label", "node", node, f"{PLUGIN}=false")
+    manifest = f"{{apiVersion: v1, kind: Node, metadata: {{name: {node}, labels: {{{MODE}: 'on'}}}}}}"
+    for manager in ("flux", "terraform"):
+        plane.run("kubectl", "apply", "--server-side", f"--field-manager={manager}", "-f-", stdin=manifest)
+
+    def setters():
+        history = in_json(plane.kubeconfig, "history", node)
+        assert history["events"] == []
+        return {label["key"]: label["setBy"] for label in history["labels"]}
+
+    first = setters()
+    assert [(key, sorted(each["manager"] for each in found)) for key, found in first.items()] == [
+        (MODE, ["flux", "terraform"]),
+        (PLUGIN, ["kubectl-label"]),
+        ("nvidia.com/gpu.count", ["gpuwarden"]),
+    ]
+    time.sleep(1.1)
+    plane.run("kubectl", "label", "node", node, "unrelated=yes")
+    then, now = (datetime.fromisoformat(each[PLUGIN][0]["noLaterThan"]) for each in (first, setters()))
+    assert now > then
+    text = run(plane.kubeconfig, "history", node).stdout
+    assert "No later than" in text and "so the label may be older" in text and "There are none." in text
+
+    plane.admin.patch(f"{NODES}/{node}", {"metadata": {"managedFields": [{}]}})
+    assert setters()[PLUGIN] == []
+    assert "not recorded" in run(plane.kubeconfig, "history", node).stdout
+
+
+def test_without_the_right_to_read_events_it_says_so_and_shows_the_labels(plane):
+    node = plane.create_node({PLUGIN: "false"})
+    result = run(plane.service_account("gpuwarden-dev", "no-events"), "history", node)
+    assert result.exit_code == 0 and PLUGIN in result.stdout
+    assert "They cannot be read: events is forbidden" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("nowhere", 'there is no node "nowhere"'),
+        ("", "is no node's name"),
+        ("a,b=/..\n", "is no node's name"),
+    ],
+)
+def test_a_wrong_name_is_one_line(plane, name, cause):
+    result = run(plane.kubeconfig, "history", name)
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1) and cause in result.stderr
+
+
+def change(webhook, node):
+    review = node_review("alice", {}, {DCGM: "false"}, {"metadata": {"name": node}})
+    assert webhook.post("/validate/nodes", review).json()["response"]["allowed"]
+
+
+def test_with_events_off_a_change_is_still_logged(plane, tmp_path):
+    node = plane.create_node()
+    with Webhook(
+        tmp_path, plane.pki, {"recording": {"events": False}}, kubeconfig=plane.kubeconfig
+    ) as webhook:
+        change(webhook, node)
+        webhook.shut_down()
+        assert len(changes_logged(webhook, node)) == 1
+    assert events(plane, node) == []
+
+
+def test_a_refused_event_is_counted_and_its_cause_logged_once(plane, tmp_path):
+    with Webhook(
+        tmp_path, plane.pki, kubeconfig=plane.service_account("gpuwarden-dev", "no-events")
+    ) as webhook:
+        for node in ("a", "b", "c"):
+            change(webhook, node)
+        wait_until(lambda: webhook.metric("gpuwarden_events_total", result="refused") == 3, "three refusals")
+        assert webhook.process.output().count("cannot record an Event") == 1
+
+
+def test_a_burst_in_an_outage_fills_the_queue_and_is_then_sent_at_a_limited_rate(own_plane, tmp_path):
+    own_plane.service_account(
+        "gpuwarden-dev", "sender", [{"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}]
+    )
+    with ApiRelay(own_plane) as relay:
+        kubeconfig = own_plane.write_kubeconfig(
+            {"token": own_plane.token("gpuwarden-dev", "sender")}, relay.url
+        )
+        with Webhook(tmp_path, own_plane.pki, kubeconfig=kubeconfig) as webhook:
+
+            def events_that_were(result):
+                return webhook.metric("gpuwarden_events_total", result=result)
+
+            relay.holding = True
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(lambda number: change(webhook, f"burst-{number}"), range(5100)))
+            wait_until(lambda: webhook.process.output().count("asked to change") == 5100, "every log line")
+            assert events_that_were("dropped") in (99, 100)  # One may be on its way.
+
+            relay.holding, released = False, time.monotonic()
+            wait_until(lambda: events_that_were("sent") > 40, "the sending to go on", interval=0.2)
+            assert events_that_were("sent") <= 20 * (time.monotonic() - released + 2)
