@@ -4,6 +4,7 @@ import os
 import select
 import stat
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from nodeagent.xids.records import Record, parse
@@ -12,13 +13,15 @@ from nodeagent.xids.records import Record, parse
 _CHUNK = 16 * 1024
 _MOST_READS = 32
 _POLL_SECONDS = 0.25
+_COMPARED_BYTES = 2048
+_FLAGS = os.O_RDONLY | os.O_NONBLOCK
 
 
 class KernelLog:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file: int | None = None
-        self._pending = b""
+        self._pending = self._last_bytes = b""
         self._would_block = False
         # Whether the end has been reached since the log was opened.
         self.caught_up = False
@@ -30,11 +33,12 @@ class KernelLog:
         records: list[Record] = []
         try:
             if self._file is None:
-                self._file = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+                self._file = os.open(self._path, _FLAGS)
             for _ in range(_MOST_READS):
                 if (chunk := self._next_chunk(self._file)) is None:
                     self.caught_up, self.problem = True, ""
                     return records, False
+                self._last_bytes = (self._last_bytes + chunk)[-_COMPARED_BYTES:]
                 *lines, rest = (self._pending + chunk).split(b"\n")
                 self._pending = rest if len(rest) < _CHUNK else b" "  # No record begins with a space.
                 records += filter(None, map(parse, lines))
@@ -58,14 +62,14 @@ class KernelLog:
             select.select([self._file], [], [])
         else:
             time.sleep(_POLL_SECONDS)
-            if self._has_started_anew(self._file):
-                self.close()
-                self.caught_up = True  # All that the new file holds is news.
+            with suppress(OSError):  # In a rotation, the name leads nowhere for a moment.
+                self._follow_name(self._file)
 
     def close(self) -> None:
         if self._file is not None:
             os.close(self._file)
-        self._file, self._pending, self.caught_up = None, b"", False
+        self._file, self.caught_up = None, False
+        self._pending = self._last_bytes = b""
 
     def _next_chunk(self, file: int) -> bytes | None:
         self._would_block = False
@@ -78,11 +82,20 @@ class KernelLog:
             self.overruns += 1
             return b""
 
-    def _has_started_anew(self, file: int) -> bool:
-        try:
-            named = self._path.stat()
-        except OSError:
-            return False
-        if not stat.S_ISREG(named.st_mode):
-            return False
-        return not os.path.samestat(named, os.fstat(file)) or named.st_size < os.lseek(file, 0, os.SEEK_CUR)
+    def _follow_name(self, file: int) -> None:
+        """Moves on to the file that now has the name. All that it holds is news, unless it is a copy."""
+        if not stat.S_ISREG((old := os.fstat(file)).st_mode):
+            return
+        offset = os.lseek(file, 0, os.SEEK_CUR)
+        if old.st_size > offset and self._was_read_up_to(file, offset):
+            return  # Its last records come first, even if it has been rotated away.
+        self._file = named = os.open(self._path, _FLAGS)
+        os.close(file)
+        if self._was_read_up_to(named, offset):
+            os.lseek(named, offset, os.SEEK_SET)
+        else:
+            self._pending = self._last_bytes = b""
+
+    def _was_read_up_to(self, file: int, offset: int) -> bool:
+        """By content, since a file that was emptied may have outgrown its old size already."""
+        return os.pread(file, len(self._last_bytes), offset - len(self._last_bytes)) == self._last_bytes
