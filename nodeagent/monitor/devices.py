@@ -16,6 +16,9 @@ class Device:
 
 # Found within an id, since plugins add a share's number to it, and old ones a MIG device's place.
 _UUID = re.compile(r"(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# The plugins of HAMi, Volcano and Alibaba number shares so, and hand out the GPU that their scheduler chose,
+# whichever id the kubelet picked.
+_TOKEN = re.compile(rf"{_UUID.pattern}-")
 _GKE_NAME = re.compile(r"nvidia(\d{1,4})(/.*)?")
 _DRA_DRIVER = "gpu.nvidia.com"
 _DRA_NAME = re.compile(r"gpu-(\d{1,4})(-.*)?")
@@ -28,6 +31,8 @@ def clearance(devices: Sequence[Device], gpus: Sequence[Gpu], sound: Sequence[Gp
     for device in devices:
         if not _UUID.search(device.id) and not _GPU_SOURCE.search(device.source):
             continue  # A network card, say.
+        if _TOKEN.match(device.id):
+            return False, f"the ids of {device.source} do not tell which GPU a pod really gets"
         if not (candidates := _candidates(device, gpus)):
             return False, f"its device {device.id!r} of {device.source} is on no GPU that answers"
         held |= {gpu.title: gpu for gpu in candidates}

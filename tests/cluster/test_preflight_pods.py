@@ -26,6 +26,7 @@ PODS = {
     "on-the-lost-one": (False, plugin_devices("nvidia.com/gpu", GPU + "2")),
     "share": (True, plugin_devices("nvidia.com/gpu.shared", GPU + "0::3")),
     "share-of-the-xid": (False, plugin_devices("volcano.sh/vgpu-number", GPU + "1-3")),
+    "share-that-a-scheduler-may-have-moved": (False, plugin_devices("volcano.sh/vgpu-number", GPU + "0-3")),
     "mig": (True, plugin_devices("nvidia.com/mig-1g.10gb", MIG + "401")),
     "mig-of-the-xid": (False, plugin_devices("nvidia.com/mig-1g.10gb", MIG + "201")),
     "unknown-mig": (False, plugin_devices("nvidia.com/mig-1g.10gb", MIG + "999")),
