@@ -28,12 +28,12 @@ class Judge:
         """`known` and `failure` are what an earlier agent left on the node."""
         self._severities = severities or Severities()
         self.known = list(known)
-        self.health = failure if failure and self._severities.may_fail(failure.reason) else None
+        self._held = HeldFailures(failure, known, self._severities.may_fail)
+        self.health = summary(self._held.findings, "") if self._held.findings else None
         self.gpus: list[JudgedGpu] = []
         # The GPUs of the latest probe, and those that no failure or doubt touches. A pause keeps both.
         self.census: list[Gpu] = []
         self.sound: list[Gpu] = []
-        self._held = HeldFailures(self.health, known)
         self._suspected_since: dict[str, float] = {}
         self._ecc_counts: dict[str, int] = {}
         self._lingering: dict[tuple[str, Finding], int] = {}

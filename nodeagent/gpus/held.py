@@ -1,6 +1,6 @@
 """The failures that NVML has shown. Each stands until three probes in a row prove that it has gone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nodeagent.gpus.readings import Gpu, Query
@@ -16,19 +16,31 @@ class _Held:
     gpu: Gpu | None
     finding: Finding
     clean_probes: int = 0
+    awaits_query: bool = True
 
 
 class HeldFailures:
-    def __init__(self, recorded: Health | None = None, known: Sequence[Gpu] = ()) -> None:
+    def __init__(
+        self,
+        recorded: Health | None = None,
+        known: Sequence[Gpu] = (),
+        may_fail: Callable[[str], bool] = lambda _reason: True,
+    ) -> None:
         """`recorded` is the condition that an earlier agent left, of which only the text is known."""
         self._held: dict[tuple[str, str], _Held] = {}
         if not recorded:
             return
-        self._held[_RECORDED] = _Held(None, Finding(Verdict.FAILED, recorded.reason, recorded.message))
-        for gpu in known:
-            for fault in PERMANENT_FAULTS:  # MIG can hide these from every later probe.
-                if f"{gpu.title}: {fault.text}" in recorded.message:
-                    self._held[_key(gpu), fault.reason] = _Held(gpu, fault)
+        # MIG can hide these from every later probe, so each is held for its own GPU.
+        permanent = {f"{gpu.title}: {f.text}": _Held(gpu, f) for gpu in known for f in PERMANENT_FAULTS}
+        parts = recorded.message.split("; ")
+        found = [permanent[part] for part in parts if part in permanent]
+        if len(found) < len(parts) and may_fail(recorded.reason):
+            whole = Finding(Verdict.FAILED, recorded.reason, recorded.message)
+            # The reason is the first part's, and the others must not wait for a permanent fault's query.
+            self._held[_RECORDED] = _Held(None, whole, awaits_query=parts[0] not in permanent)
+        for each in found:
+            if may_fail(each.finding.reason):
+                self._held[_key(each.gpu), each.finding.reason] = each
 
     @property
     def findings(self) -> list[Located]:
@@ -65,7 +77,7 @@ def _is_disproved(held: _Held, gpus: Sequence[Gpu], findings: Sequence[Located])
     # Where its GPU is not known or has been replaced, doubt of any GPU counts.
     if any(is_doubt(finding) for gpu, finding in findings if gpu is None or gpu in own or not own):
         return False
-    if not (query := SHOWN_BY.get(held.finding.reason)):
+    if not held.awaits_query or not (query := SHOWN_BY.get(held.finding.reason)):
         return True
     return all(_has_answered(gpu, query) for gpu in own) and (
         bool(own) or not any(query in gpu.errors or _waits(gpu, query) for gpu in gpus)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from nodeagent.gpus.signals import Finding, Verdict
+from nodeagent.gpus.signals import FABRIC_NOT_READY, FABRIC_STALLED, Finding, Verdict
 
 
 class Severity(StrEnum):
@@ -46,6 +46,8 @@ class Severities:
 
     def apply(self, finding: Finding) -> Finding | None:
         chosen = self.overrides.get(finding.reason)
+        if chosen is None and finding.reason == FABRIC_STALLED:  # The same signal, only older.
+            chosen = self.overrides.get(FABRIC_NOT_READY)
         mildest = Verdict.NOT_READY if finding.is_blind else Verdict.HEALTHY
         if chosen is Severity.APPLICATION and not finding.is_blind:
             return None

@@ -29,6 +29,8 @@ class Finding:
     is_untried: bool = False
     # Nothing could be read, so no setting makes it better than not ready.
     is_blind: bool = False
+    # A few words that name it where a message has no room for the text.
+    brief: str = ""
 
     @property
     def can_fail(self) -> bool:

@@ -1,5 +1,6 @@
 """Many findings as one verdict, with a reason and a message."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ Located = tuple[Gpu | None, Finding]
 
 WARNING_PREFIX = "warning: "
 _MOST_FINDINGS_NAMED = 4
+_MOST_BRIEFS = 12
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,30 @@ def summary(findings: Sequence[Located], all_well: str) -> Health:
         return Health(Verdict.HEALTHY, "Healthy", all_well)
     verdict = max((finding.verdict for _, finding in findings), key=list(Verdict).index)
     worst = [(gpu, finding) for gpu, finding in findings if finding.verdict is verdict]
-    texts = [f"{gpu.title}: {finding.text}" if gpu else finding.text for gpu, finding in worst]
-    if len(texts) > _MOST_FINDINGS_NAMED:
-        texts[_MOST_FINDINGS_NAMED:] = [f"and {len(texts) - _MOST_FINDINGS_NAMED} more"]
+    if len(worst) > _MOST_FINDINGS_NAMED:
+        worst = _each_gpu_in_turn(worst)
+    named, rest = worst[:_MOST_FINDINGS_NAMED], worst[_MOST_FINDINGS_NAMED:]
+    texts = [f"{gpu.title}: {finding.text}" if gpu else finding.text for gpu, finding in named]
+    if rest:
+        texts.append(_in_brief([finding for _, finding in rest]))
     prefix = WARNING_PREFIX if verdict is Verdict.HEALTHY else ""
     return Health(verdict, worst[0][1].reason, printable(prefix + "; ".join(texts)))
+
+
+def _each_gpu_in_turn(findings: Sequence[Located]) -> list[Located]:
+    """One fault often brings a burst of findings, which must not crowd out another GPU's."""
+    seen: Counter[str] = Counter()
+    turns = []
+    for gpu, _ in findings:
+        seen[title := gpu.title if gpu else ""] += 1
+        turns.append(seen[title])
+    return [findings[at] for at in sorted(range(len(findings)), key=turns.__getitem__)]
+
+
+def _in_brief(findings: Sequence[Finding]) -> str:
+    briefs = [finding.brief for finding in findings if finding.brief][:_MOST_BRIEFS]
+    lead = ", among them " if len(briefs) < len(findings) else ": "
+    return f"and {len(findings)} more" + (lead + ", ".join(briefs) if briefs else "")
 
 
 def is_doubt(finding: Finding) -> bool:

@@ -94,7 +94,7 @@ class State:
     def sound_gpus(self) -> list[Gpu]:
         """Those on which a pod may start though the node has failed. None, if the fault is the node's."""
         failed = {fault.error.address for fault in self.xids.failing}
-        if not failed <= {gpu.pci_address for gpu in self.judge.known}:  # A switch, or who knows which GPU.
+        if not failed <= {gpu.pci_address for gpu in self.judge.census}:  # A switch, or who knows which GPU.
             return []
         return [gpu for gpu in self.judge.sound if gpu.pci_address not in failed]
 

@@ -9,6 +9,7 @@ from nodeagent.xids.records import NVLINK_5, Error, Kind
 REASON_OF = {Kind.XID: XID, Kind.SXID: SXID, Kind.START_FAILED: START_FAILED}
 
 _RESET = "reset the GPU"
+_RESET_WHEN_IDLE = "reset the GPU when it is next idle"
 _REBOOT = "reboot the node"
 _WATCH = "have the GPU checked if it recurs"
 
@@ -37,7 +38,7 @@ _FAILURES = {
 _WARNINGS = {
     38: ("driver firmware error", _WATCH),
     44: ("fault during a context switch", _WATCH),
-    63: ("a row remap or page retirement was recorded", "reset the GPU when it is next idle"),
+    63: ("a row remap or page retirement was recorded", _RESET_WHEN_IDLE),
     78: ("a vGPU did not start", "update the guest's or the host's driver"),
     92: ("high rate of single-bit ECC errors", _WATCH),
     93: ("the InfoROM's wear limit was passed", _WATCH),
@@ -74,8 +75,14 @@ def describe(error: Error) -> str:
         return f"the driver could not start it (RmInitAdapter failed): {_REBOOT} if NVML does not list it"
     meaning, remedy = _sxid(error) if error.kind is Kind.SXID else _xid(error)
     if error.kind is Kind.SXID:
-        return f"the NVSwitch at {error.address}: SXid {error.number} ({meaning}): {remedy}"
-    return f"Xid {error.number} ({meaning}): {remedy}"
+        return f"the NVSwitch at {error.address}: {name_of(error)} ({meaning}): {remedy}"
+    return f"{name_of(error)} ({meaning}): {remedy}"
+
+
+def name_of(error: Error) -> str:
+    if error.kind is Kind.START_FAILED:
+        return "a failed start"
+    return f"{'SXid' if error.kind is Kind.SXID else 'Xid'} {error.number}"
 
 
 def _xid(error: Error) -> tuple[str, str]:
@@ -86,7 +93,8 @@ def _xid(error: Error) -> tuple[str, str]:
     if error.number in _APPLICATION:
         return "a fault of one job", "restart that job"
     unlisted = ("an error that gpuwarden does not classify", "look it up in NVIDIA's Xid catalogue")
-    return _FAILURES.get(error.number) or _WARNINGS.get(error.number, unlisted)
+    meaning, remedy = _FAILURES.get(error.number) or _WARNINGS.get(error.number, unlisted)
+    return meaning, f"{remedy}, and {_RESET_WHEN_IDLE}" if error.asks_for_reset else remedy
 
 
 def _sxid(error: Error) -> tuple[str, str]:

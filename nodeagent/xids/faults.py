@@ -13,7 +13,7 @@ from nodeagent.gpus.readings import Gpu
 from nodeagent.gpus.severity import IN_TRIAL, Severities, Severity
 from nodeagent.gpus.signals import IMEX_RECOVERY, Finding, Verdict
 from nodeagent.gpus.verdicts import Located
-from nodeagent.xids.catalog import REASON_OF, describe, severity_of
+from nodeagent.xids.catalog import REASON_OF, describe, name_of, severity_of
 from nodeagent.xids.records import RECOVERY_ACTION, Error, Identity, Kind, Record
 
 _OLD_SECONDS = 600
@@ -126,7 +126,9 @@ class Faults:
         for error, fault in self._faults.items():
             gpu = gpus.get(error.address) or Gpu(None, fault.uuid, pci_address=error.address)
             verdict = Verdict.FAILED if fault.fails else Verdict.HEALTHY
-            finding = Finding(verdict, REASON_OF[error.kind], describe(error) + fault.excuse)
+            place = f"at {error.address}" if gpu.index is None else f"on GPU {gpu.index}"
+            text, brief = describe(error) + fault.excuse, f"{name_of(error)} {place}"
+            finding = Finding(verdict, REASON_OF[error.kind], text, brief=brief)
             findings.append((None if error.kind is Kind.SXID else gpu, finding))
         return findings
 
@@ -156,12 +158,19 @@ class Faults:
             old.seen_at, old.awaits_reset = new.seen_at, False
             return
         if not old and len(self._faults) >= _MOST_FAULTS:
-            if not new.fails:
+            if not new.fails or not (spare := self._spare_for(new)):
                 return
-            # A warning makes room. Otherwise the latest failure does: the node stays failed, under a new id.
-            spare = [error for error, fault in self._faults.items() if not fault.fails] or list(self._faults)
             del self._faults[spare[-1]]
         self._faults[new.error] = new
+
+    def _spare_for(self, new: Fault) -> list[Error]:
+        """What may make room. No two failures displace each other in turn, as each turn would be a new id."""
+        if warnings := [error for error, fault in self._faults.items() if not fault.fails]:
+            return warnings
+        failures_at = Counter(error.address for error in self._faults)
+        if new.error.address in failures_at:
+            return []
+        return [error for error in self._faults if failures_at[error.address] > 1]
 
     def _see_identity(self, address: str, uuid: str) -> None:
         if len(self._uuids) < _MOST_FAULTS or address in self._uuids:

@@ -26,6 +26,8 @@ class Error(Struct, frozen=True, rename="camel", omit_defaults=True):
     # For Xid 154: the recovery action that the driver asks for now, and the one before.
     action: int | None = None
     earlier_action: int | None = None
+    # For Xid 94, which otherwise needs none.
+    asks_for_reset: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Record:
 
 
 FELL_OFF_THE_BUS = 79
+_CONTAINED_ECC = 94
 RECOVERY_ACTION = 154
 NVLINK_5 = range(144, 151)
 
@@ -55,6 +58,7 @@ _LOST_AT_START = re.compile(rf"NVRM: The NVIDIA GPU {_AT}\b.*fallen off the bus"
 _START_FAILED = re.compile(rf"NVRM: GPU {_AT}: RmInitAdapter failed!")
 _IDENTITY = re.compile(rf"NVRM: GPU at (?:PCI:)?{_AT}: (?P<uuid>GPU-[0-9a-f-]{{36}})\s*$")
 _LINK_SEVERITY = re.compile(r".*\b(Fatal|Nonfatal)\s+XC\s?\d+\s+i\d+\s+Link\s+-?\d")
+_RESETS = re.compile(r".*\bRST: (Yes|No), D-RST: (Yes|No)")
 _ACTIONS = re.compile(r".*GPU recovery action changed from 0x([0-9a-fA-F]{1,8}) .*to 0x([0-9a-fA-F]{1,8})\b")
 
 
@@ -83,6 +87,8 @@ def _xid(address: str, number: int, details: str) -> Error:
         return Error(Kind.XID, address, number, is_fatal=match[1] == "Fatal")
     if number == RECOVERY_ACTION and (match := _ACTIONS.match(details)):
         return Error(Kind.XID, address, number, action=int(match[2], 16), earlier_action=int(match[1], 16))
+    if number == _CONTAINED_ECC and (match := _RESETS.match(details)):
+        return Error(Kind.XID, address, number, asks_for_reset="Yes" in match.groups())
     return Error(Kind.XID, address, number)
 
 

@@ -6,8 +6,10 @@ import pytest
 
 from nodeagent.commands.run import run
 from nodeagent.gpus.readings import Fabric, Gpu, Probe, Query
+from nodeagent.gpus.sysfs import BusGpu
 from nodeagent.monitor.state import Settings, State
 from nodeagent.monitor.stored import ClockFile, Clocks
+from nodeagent.xids.records import parse
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 NFD = "nfd.node.kubernetes.io/feature-labels"
@@ -202,6 +204,16 @@ def test_a_silent_driver_fails_only_outside_a_pause_and_once_the_operator_has_it
     for at in (T0, T0 + 600):
         state.see_probe(Probe(errors={Query.INIT: "UNKNOWN"}), (), {}, 0.1, at, ready_file)
     assert state.health.verdict == verdict
+
+
+@pytest.mark.parametrize(("address", "sound"), [("0000:11:00.0", ["GPU-a"]), ("0000:12:00.0", [])])
+def test_an_xid_of_a_gpu_that_was_gone_at_boot_spares_the_others_if_the_bus_shows_it(address, sound):
+    state = new_state()
+    state.see_node(node(), T0)
+    state.xids.see([parse(f"4,1,1,-;NVRM: GPU {address}: GPU has fallen off the bus.".encode())], T0)
+    bus = [BusGpu(at, "compute", False) for at in ("0000:10:00.0", "0000:11:00.0")]
+    state.see_probe(Probe(count=1, gpus=[Gpu(0, "GPU-a", pci_address="0000:10:00.0")]), bus, {}, 0.1, T0)
+    assert (state.health.verdict, [gpu.uuid for gpu in state.sound_gpus]) == ("failed", sound)
 
 
 def test_a_stalled_fabric_is_a_warning_event():

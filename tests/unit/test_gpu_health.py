@@ -181,6 +181,27 @@ def test_a_failed_remap_that_mig_hides_outlasts_another_failure_but_not_its_card
     assert verdicts(judge, *[cards("ax")] * 3)[-1] == "healthy"
 
 
+@pytest.mark.parametrize(("more", "probes"), [("", 1), ("; GPU 0 (GPU-a, slot-a): lost from the bus", 3)])
+def test_after_a_restart_a_failed_remap_that_mig_hides_is_only_its_own_gpus(more, probes):
+    remap = "GPU 1 (GPU-b, slot-b): a row remap failed"
+    judge = Judge(cards("ab").gpus, Health(Verdict.FAILED, "RowRemapFailed", remap + more))
+    verdicts(judge, *[cards("ab")] * probes)
+    assert (judge.health.message, [gpu.uuid for gpu in judge.sound]) == (remap, ["GPU-a"])
+
+
+@pytest.mark.parametrize(("milder", "verdict"), [("GPULost", "failed"), ("RowRemapFailed", "healthy")])
+def test_an_override_lifts_only_its_own_part_of_a_recorded_failure(milder, verdict):
+    recorded = Health(Verdict.FAILED, "GPULost", "GPU 0: lost; GPU 1 (GPU-b, slot-b): a row remap failed")
+    judge = Judge(cards("ab").gpus, recorded, Severities(dict([parse_override(f"{milder}=warning")])))
+    assert verdicts(judge, *[cards("ab")] * 4)[-1] == verdict
+
+
+def test_an_override_of_a_waiting_fabric_still_holds_once_it_has_stalled():
+    judge = Judge(severities=Severities(dict([parse_override("FabricNotReady=failed")])))
+    waiting = probe(card("a", fabric=Fabric("in-progress", None, None, "", 0)))
+    assert {judge.assess(waiting, (), now=now).verdict for now in range(0, 3000, 300)} == {"failed"}
+
+
 def test_a_hang_leaves_no_gpu_sound():
     judge = Judge()
     verdicts(judge, *[probe(card("a"), card("b", 1, errors={Query.ECC: "HUNG"}))] * 2)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from dev.tools import ROOT
 from nodeagent.gpus.readings import Gpu
 from nodeagent.gpus.severity import Severities, parse_override
+from nodeagent.gpus.verdicts import summary
 from nodeagent.xids.faults import Faults, Ledger
 from nodeagent.xids.reader import KernelLog
 from nodeagent.xids.records import parse
@@ -226,6 +227,38 @@ def test_a_storm_of_distinct_errors_is_bounded_and_hides_no_failure():
     assert [fault.error.number for fault in faults.failing] == [79]
 
 
+def test_more_failures_than_are_kept_settle_and_leave_no_failed_gpu_out():
+    numbers = (46, 48, 54, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 142, 143, 151, 155, 156, 158, 159)
+    storm = [f"NVRM: Xid (PCI:0000:1{gpu}:00): {number}, x" for gpu in range(8) for number in numbers]
+    faults = after(*storm)
+    for fault in faults.failing:
+        fault.failure_id = "1f"
+    assert {fault.failure_id for fault in after(*storm, faults=faults).failing} == {"1f"}
+    assert len({fault.error.address for fault in faults.failing}) == 8
+
+
+def test_a_burst_on_one_gpu_does_not_crowd_another_out_of_the_message():
+    burst = [f"{XID}{number}, x" for number in (48, 95, 140, 119, 120)]
+    faults = after(*burst, "NVRM: Xid (PCI:0000:3c:00): 79, x")
+    parts = summary(faults.findings([Gpu(3, pci_address=AT)]), "").message.split("; ")
+    assert parts[0].startswith("GPU 3 (0000:3b:00.0): Xid 48 ")
+    assert parts[1] == "A GPU (0000:3c:00.0): Xid 79 (the GPU has fallen off the bus): reboot the node"
+    assert parts[4:] == ["and 2 more: Xid 119 on GPU 3, Xid 120 on GPU 3"]
+
+
+@pytest.mark.parametrize(
+    ("details", "asks"),
+    [
+        ("Contained: SM (0x1). RST: No, D-RST: Yes", True),
+        ("Contained: SM (0x1). RST: Yes, D-RST: No", True),
+        ("pid=1, name=RST: Yes, Contained: SM (0x1). RST: No, D-RST: No", False),
+    ],
+)
+def test_a_contained_error_that_asks_for_a_reset_says_so_and_only_warns(details, asks):
+    ((_, finding),) = after(f"{XID}94, {details}").findings([])
+    assert (finding.verdict, "reset the GPU" in finding.text) == ("healthy", asks)
+
+
 def numbers(log):
     return [record.says.number for record in log.read()[0]]
 
@@ -242,6 +275,32 @@ def test_a_file_is_followed_through_half_a_line_a_long_line_and_a_replacement(tm
     (tmp_path / "new").replace(path)
     log.wait()
     assert numbers(log) == [48] * 1000
+
+
+def test_a_rotated_emptied_or_copied_file_loses_no_record_and_repeats_none(tmp_path):
+    def append(*xids):
+        with path.open("ab") as file:
+            file.writelines(line(f"{XID}{xid}, x\n") for xid in xids)
+
+    def followed():
+        log.wait()
+        return numbers(log)
+
+    log = KernelLog(path := tmp_path / "kmsg")
+    append(13)
+    assert numbers(log) == [13]
+    append(48)
+    path.rename(tmp_path / "kmsg.1")
+    assert followed() + followed() == [48]
+    append(62)
+    assert followed() == [62]
+    path.write_bytes(b"")
+    append(64, 74)
+    assert followed() == [64, 74]
+    (tmp_path / "copy").write_bytes(path.read_bytes())
+    (tmp_path / "copy").replace(path)
+    append(79)
+    assert followed() == [79]
 
 
 def test_reading_goes_on_after_the_kernel_has_overwritten_records(tmp_path, monkeypatch):
