@@ -1,16 +1,16 @@
 from rich.console import Console
 
 from dev.control_plane import ControlPlane
-from dev.demo import gpu_failure, mistakes, races
+from dev.demo import fleet, gpu_failure, mistakes, races, report
 
 
 def main() -> None:
     console = Console(highlight=False)
-    console.print("Starting etcd and kube-apiserver on loopback. NVIDIA's programs are played by models.\n")
+    console.print("Starting etcd and kube-apiserver on loopback. NVIDIA's programs are played by models.")
+    console.print("Everything is stopped and removed at the end.\n")
     with ControlPlane() as plane:
-        for scene in (races, mistakes, gpu_failure):
+        for scene in (races, mistakes, fleet, gpu_failure, report):
             scene.play(plane, console)
-    console.print("The control plane has been stopped and removed.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from rich.console import Console
 
 from dev.control_plane import NODES, ControlPlane
-from dev.demo.mistakes import _run
+from dev.demo.commands import run
 from dev.fleet_objects import operand_pods, serving_node, waiting
 from dev.operator_objects import existing, installed_operator
 from kubeio.objects import Json
@@ -54,7 +54,7 @@ def play(plane: ControlPlane, console: Console) -> None:
                 plane.ensure_account("gpu-operator", each["spec"]["serviceAccountName"])
             path = stack.enter_context(existing(plane, _PODS if each["kind"] == "Pod" else NODES, each))
             plane.admin.patch(f"{path}/status", {"status": each["status"]})  # In its kubelet's place.
-        status = _run(plane, console, "status", "-l", _SELECTOR, expected_exit=0)
-        explanation = _run(plane, console, "explain", _STALLED, expected_exit=0)
+        status = run(plane, console, "status", "-l", _SELECTOR)
+        explanation = run(plane, console, "explain", _STALLED)
     if "8 of 10 GPU nodes serving" not in status or "[upgrade-stalled]" not in explanation:
         raise RuntimeError("the stalled upgrade was not shown")

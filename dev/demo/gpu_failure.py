@@ -14,6 +14,7 @@ from dev.tools import own_command
 
 
 def play(plane: ControlPlane, console: Console) -> None:
+    console.rule("A GPU fails")
     console.print("No GPU is used here: libnvidia-ml.so.1 and the kernel log are stand-ins, fed from files.")
     console.print("The agent, pynvml and the API server are real.")
     with (

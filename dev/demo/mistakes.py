@@ -1,16 +1,14 @@
 """A mistyped label is refused; `audit` finds what was wrong already, and `unpause` cures a node."""
 
-import os
-import subprocess
 from contextlib import ExitStack
 
 from rich.console import Console
 from rich.text import Text
 
 from dev.control_plane import NODES, ControlPlane
+from dev.demo.commands import run
+from dev.demo.report import recorded
 from dev.operator_objects import CONTAINER_NODE, existing, installed_operator, mig_config_map
-from dev.tools import own_command
-from dev.webhook import guarded
 from dev.writes import write_labels
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
@@ -32,7 +30,7 @@ def play(plane: ControlPlane, console: Console) -> None:
             stack.enter_context(existing(plane, NODES, {"metadata": metadata}))
 
         console.rule("A mistake is refused when it is made")
-        with guarded(plane, {"rereadSeconds": 10}, kubeconfig=plane.kubeconfig):
+        with recorded(plane, {"rereadSeconds": 10}):
             answer = write_labels(plane.admin, "gpu-1", {MIG_CONFIG: "all-1g.10g"})
         console.print(Text(f"An admin labels gpu-1 with {MIG_CONFIG}=all-1g.10g", "bold"))
         console.print(Text(f"{answer.status} {answer.message}\n", "red"))
@@ -40,17 +38,7 @@ def play(plane: ControlPlane, console: Console) -> None:
             raise RuntimeError(f"the mistake was not refused: {answer}")
 
         console.rule("An audit finds what is wrong already, with nothing installed")
-        report = _run(plane, console, "audit", "-l", "pool=training", expected_exit=1)
-        _run(plane, console, "unpause", "gpu-2", "--yes", expected_exit=0)
+        report = run(plane, console, "audit", "-l", "pool=training", expected_exit=1)
+        run(plane, console, "unpause", "gpu-2", "--yes")
         if "2 faults" not in report or plane.labels("gpu-2")[PLUGIN] != "true":
             raise RuntimeError("the abandoned pause was not found and cured")
-
-
-def _run(plane: ControlPlane, console: Console, *arguments: str, expected_exit: int) -> str:
-    env = {**os.environ, "KUBECONFIG": str(plane.kubeconfig), "COLUMNS": str(console.width)}
-    done = subprocess.run([own_command("gpuwarden"), *arguments], env=env, capture_output=True, text=True)
-    console.print(Text(f"$ gpuwarden {' '.join(arguments)}", "bold"))
-    console.print(Text.from_ansi(done.stdout + done.stderr), soft_wrap=True)
-    if done.returncode != expected_exit:
-        raise RuntimeError(f"gpuwarden {arguments[0]} exited with {done.returncode}")
-    return done.stdout

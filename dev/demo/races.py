@@ -7,11 +7,11 @@ from rich.table import Table
 from rich.text import Text
 
 from dev.control_plane import NODES, ControlPlane
+from dev.demo.report import recorded
 from dev.races import writers
 from dev.races.stores import Accounts
 from dev.races.world import World
 from dev.races.writers import Actor
-from dev.webhook import guarded
 
 (PLUGIN,) = writers.deploy("device-plugin")
 LABELLED = dict.fromkeys(writers.CONTAINER + writers.deploy("nvsm"), "true")
@@ -56,7 +56,7 @@ class Run:
 def play(plane: ControlPlane, console: Console) -> None:
     accounts = Accounts(plane)
     bare = [_run(plane, accounts, race) for race in RACES]
-    with guarded(plane):
+    with recorded(plane):
         protected = [_run(plane, accounts, race) for race in RACES]
     for race, without, within in zip(RACES, bare, protected, strict=True):
         console.rule(race.title)
