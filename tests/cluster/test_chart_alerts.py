@@ -1,19 +1,15 @@
 """A real Prometheus evaluates the chart's alerts over the real servers' metrics. Only `for` is left out."""
 
-import json
-from contextlib import suppress
-
 import pytest
-import urllib3
 
 from dev.agent import LocalAgent, agent_account
 from dev.chart import render
 from dev.nvml import GPU_IS_LOST, h100s
-from dev.processes import Process, free_port
 from dev.reviews import account_user, node_review
-from dev.tools import ROOT, installed
+from dev.tools import ROOT
 from dev.webhook import Webhook
 from tests.support.charts import EVERYTHING, one
+from tests.support.prometheus import Prometheus
 
 DCGM = "nvidia.com/gpu.deploy.dcgm"
 OPERATOR = account_user("gpu-operator")
@@ -21,68 +17,6 @@ OPERATOR = account_user("gpu-operator")
 
 def rules(values=EVERYTHING):
     return one(render(values), "PrometheusRule")["spec"]["groups"][0]["rules"]
-
-
-class Prometheus(Process):
-    """Scrapes as the Prometheus Operator would for these PodMonitors, and calls each job NAMESPACE/NAME."""
-
-    def __init__(self, folder, objects, ports):
-        alerts = one(objects, "PrometheusRule")["spec"]["groups"][0]["rules"]
-        groups = [{"name": "gpuwarden", "rules": [alert | {"for": "0s"} for alert in alerts]}]
-        (folder / "rules.yaml").write_text(json.dumps({"groups": groups}))
-        config = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": ["rules.yaml"],
-            "scrape_configs": [
-                self._job(one(objects, "PodMonitor", name), port) for name, port in ports.items()
-            ],
-        }
-        (folder / "prometheus.yaml").write_text(json.dumps(config))
-        self._address = f"127.0.0.1:{free_port()}"
-        flags = [
-            f"--config.file={folder / 'prometheus.yaml'}",
-            f"--storage.tsdb.path={folder / 'tsdb'}",
-            f"--web.listen-address={self._address}",
-        ]
-        super().__init__([installed("prometheus", "prometheus") / "prometheus", *flags], folder / "prom.log")
-
-    @staticmethod
-    def _job(monitor, port):
-        (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
-        (relabel,) = endpoint["relabelings"]
-        labels = {"__meta_kubernetes_pod_node_name": "gpu-1", "pod": "pod-1"}
-        return {
-            "job_name": "{namespace}/{name}".format(**monitor["metadata"]),
-            "scheme": endpoint.get("scheme", "http"),
-            "tls_config": {
-                "insecure_skip_verify": endpoint.get("tlsConfig", {}).get("insecureSkipVerify", False)
-            },
-            "relabel_configs": [
-                {"source_labels": relabel["sourceLabels"], "target_label": relabel["targetLabel"]}
-            ],
-            "static_configs": [{"targets": [f"127.0.0.1:{port}"], "labels": labels}],
-        }
-
-    def get(self, path):
-        with suppress(urllib3.exceptions.HTTPError, ValueError):
-            return urllib3.request("GET", f"http://{self._address}/api/v1/{path}", retries=False).json()[
-                "data"
-            ]
-        return {}
-
-    def wait_for_scrapes(self):
-        self.wait_until(lambda: len(self.get("query?query=up==1").get("result", ())) == 2, "both scrapes")
-
-    def wait_for(self, *names):
-        """The summaries of the firing alerts, once they are exactly these."""
-
-        def firing():
-            if (alerts := self.get("alerts").get("alerts")) is None:
-                return None
-            found = {each["labels"]["alertname"]: each["annotations"]["summary"] for each in alerts}
-            return found.keys() == {f"Gpuwarden{name}" for name in names} and [found]
-
-        return self.wait_until(firing, f"just {names} to fire")[0]
 
 
 def test_each_alert_fires_for_its_cause_and_none_without(plane, tmp_path):
