@@ -20,6 +20,9 @@ CHART = ROOT / "charts" / "gpuwarden"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 WEBHOOKS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 POLICIES = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
+# These need a control plane with MUTATING_POLICY_FLAGS.
+REPAIR_POLICY = ("MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding")
+WITH_REPAIR_POLICY: Json = {"repairPolicy": {"enabled": True}}
 
 # For tests of behaviour: a busy machine must not let a write through unjudged.
 PATIENT: Json = {
@@ -29,9 +32,14 @@ PATIENT: Json = {
 
 
 def render(
-    values: Json | None = None, *, release: str = "gpuwarden", namespace: str = "gpuwarden"
+    values: Json | None = None,
+    *,
+    release: str = "gpuwarden",
+    namespace: str = "gpuwarden",
+    api_versions: Sequence[str] = (),
 ) -> list[Json]:
     command = [str(tool("helm")), "template", release, str(CHART), "--namespace", namespace, "--values", "-"]
+    command += [f"--api-versions={each}" for each in api_versions]
     done = subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)
@@ -44,7 +52,8 @@ def installed_objects(values: Json | None = None) -> list[Json]:
 
 
 def collection(kind: str) -> str:
-    return f"{ADMISSION}/{kind.lower()}s".replace("policys", "policies")
+    group = f"{ADMISSION}beta1" if kind in REPAIR_POLICY else ADMISSION
+    return f"{group}/{kind.lower()}s".replace("policys", "policies")
 
 
 def admission_objects(
@@ -75,7 +84,7 @@ def settle(plane: ControlPlane, kinds: Collection[str] = WEBHOOKS) -> None:
     It loads them in order, so it is enough to see a later object take effect: a marker that refuses one
     dry run.
     """
-    for kind in (*WEBHOOKS, POLICIES[0]):
+    for kind in (*WEBHOOKS, POLICIES[0], REPAIR_POLICY[0]):
         if kind in kinds:
             name = f"marker-{uuid.uuid4().hex}"
             with _created(plane, _marker(kind, name)):
@@ -105,6 +114,18 @@ def _marker(kind: str, name: str) -> list[Json]:
             {"kind": POLICIES[0], "metadata": metadata, "spec": policy},
             {"kind": POLICIES[1], "metadata": metadata, "spec": binding},
         ]
+    if kind in REPAIR_POLICY:
+        # A key that is not valid, so the API server refuses the result.
+        patch = "[JSONPatch{op: 'add', path: '/metadata/labels/!', value: ''}]"
+        mutating = {
+            "matchConstraints": {"objectSelector": selector, "resourceRules": rules},
+            "reinvocationPolicy": "Never",
+            "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
+        }
+        return [
+            {"kind": REPAIR_POLICY[0], "metadata": metadata, "spec": mutating},
+            {"kind": REPAIR_POLICY[1], "metadata": metadata, "spec": {"policyName": name}},
+        ]
     hook = {
         "name": "marker.gpuwarden.dev",
         "admissionReviewVersions": ["v1"],
@@ -122,6 +143,6 @@ def _is_refused(plane: ControlPlane, name: str) -> bool:
     probe = {"metadata": {"name": name, "labels": {"marker": name}}}
     try:
         plane.admin.create("/api/v1/namespaces/default/configmaps", probe, {"dryRun": "All"})
-    except ApiError:
-        return True
+    except ApiError as error:
+        return error.status != 503  # It has only just started, and cannot run a mutating policy yet.
     return False

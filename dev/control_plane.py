@@ -13,7 +13,7 @@ from typing import Self
 
 from dev.pki import Pki
 from dev.processes import Process, free_port, wait_until
-from dev.tools import tool
+from dev.tools import KUBERNETES_VERSION, tool
 from kubeio.client import Client, Json
 from kubeio.errors import ApiError, KubeError
 
@@ -24,6 +24,13 @@ WRITE_NODES: Json = {
     "resources": ["nodes", "nodes/status"],
     "verbs": ["get", "list", "watch", "update", "patch"],
 }
+
+# The API server's flags for MutatingAdmissionPolicy, which is behind a gate in 1.34 and 1.35.
+HAS_MUTATING_POLICY = tuple(map(int, KUBERNETES_VERSION.split(".")[:2])) >= (1, 34)
+MUTATING_POLICY_FLAGS = (
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+)
 
 
 class ControlPlane:

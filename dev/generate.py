@@ -1,27 +1,41 @@
-"""Writes the tables that the chart shares with the Python rules: `make generate`."""
+"""Writes what the chart shares with the Python rules, the tables and the CEL: `make generate`."""
 
 import json
 
+from dev.cel.conditions import CONDITIONS
+from dev.cel.pieces import Piece, as_template, as_variables
+from dev.cel.repairs import PATCHES, VARIABLES
 from dev.tools import ROOT
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE
 from webhook.outcomes import Outcome
 from webhook.rules import RULE_IDS, GuardRule, PolicyRule
-from webhook.writers import ACCOUNTS
+from webhook.writers import ACCOUNTS, PAUSE_OF, Writer
 
 TABLES = ROOT / "charts" / "gpuwarden" / "tables.json"
+CEL = ROOT / "charts" / "gpuwarden" / "templates" / "_generated.tpl"
 
 
 def chart_tables() -> str:
     tables = {
         "generatedBy": "make generate",
         "accounts": ACCOUNTS,
+        # A list, because the first writer that an account matches is the one.
+        "managers": [{"writer": each, "pause": PAUSE_OF[each]} for each in Writer if each in PAUSE_OF],
         "ruleIds": RULE_IDS,
         "policyRuleIds": list(PolicyRule),
         "staleWriteRuleIds": [rule for rule in GuardRule if rule.outcome is Outcome.DENIED],
+        "repairRuleIds": [rule for rule in GuardRule if rule.outcome is Outcome.REPAIRED],
         "statesBeforeUpgrade": STATES_BEFORE_UPGRADE,
     }
     return json.dumps(tables, indent=2) + "\n"
 
 
+def chart_cel() -> str:
+    variables = Piece("repairVariables", "The repair policy's `variables`.", as_variables(VARIABLES))
+    header = "{{/* Written by `make generate` from dev/cel/. Do not edit. */}}\n"
+    return "\n".join([header, *map(as_template, (*CONDITIONS, variables, *PATCHES))])
+
+
 if __name__ == "__main__":
     TABLES.write_text(chart_tables())
+    CEL.write_text(chart_cel())

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from urllib3 import BaseHTTPResponse
+
 from dev.control_plane import NODES, ControlPlane
 from kubeio.client import Client, Json, PatchType
 from kubeio.errors import ApiError
@@ -50,8 +52,12 @@ def _patch(client: Client, path: str, body: Json, kind: PatchType, audit_id: str
         )
     except ApiError as error:
         return Answer(error.status, error.reason, str(error))
+    return Answer(response.status, warnings=warnings_of(response))
+
+
+def warnings_of(response: BaseHTTPResponse) -> tuple[str, ...]:
     quoted = (header.removeprefix("299 - ")[1:-1] for header in response.headers.getlist("Warning"))
-    return Answer(response.status, warnings=tuple(re.sub(r"\\(.)", r"\1", text) for text in quoted))
+    return tuple(re.sub(r"\\(.)", r"\1", text) for text in quoted)
 
 
 def account_client(plane: ControlPlane, account: str, namespace: str = "gpu-operator") -> Client:

@@ -40,6 +40,8 @@ class Verdict:
     rulings: tuple[Ruling, ...] = ()
     conflict: bool = False
     """A denial is a 409, which tells the client to read again. Otherwise it is a 403."""
+    tidying: tuple[PatchOperation, ...] = ()
+    """Removes what gpuwarden itself left on the object. It is no finding."""
 
     @property
     def outcome(self) -> Outcome:
@@ -52,7 +54,7 @@ class Verdict:
     @property
     def patch(self) -> list[PatchOperation]:
         applied = self.having(Outcome.REPAIRED, Outcome.INJECTED)
-        return [operation for ruling in applied for operation in ruling.finding.patch]
+        return [*(operation for ruling in applied for operation in ruling.finding.patch), *self.tidying]
 
 
 def apply_actions(findings: Iterable[Finding], action_of: Callable[[str], Action]) -> tuple[Ruling, ...]:

@@ -10,6 +10,7 @@ from functools import partial
 
 import msgspec
 
+from gpulabels.keys import deploy_key
 from webhook.config import Config
 from webhook.findings import Finding, Ruling, Verdict
 from webhook.hooks import Hook
@@ -20,6 +21,8 @@ from webhook.writers import ACCOUNTS, Writer
 
 # Under NVIDIA's prefix, so that a probe has to pass the same match condition as a real write.
 PROBE_LABEL = "nvidia.com/gpuwarden-probe"
+# The repair policy takes a dry run that adds this label for a manager's write, and so removes it again.
+REPAIR_PROBE_LABEL = deploy_key("gpuwarden-probe")
 _RULE = "doctor-probe"
 
 

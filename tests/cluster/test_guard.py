@@ -47,10 +47,9 @@ class TestGuarded:
     def test_the_same_races_do_none(self, plane, accounts):
         assert harms_in_a_sample(plane, accounts) == []
 
-    @pytest.mark.parametrize("subresource", ["", "status"])
-    def test_a_stale_write_is_a_conflict(self, plane, operator, subresource):
+    def test_a_stale_write_is_a_conflict(self, plane, operator):
         node = plane.create_node({PLUGIN: "false"})
-        answer = write_labels(operator, node, {PLUGIN: "true", DCGM: "true"}, subresource=subresource)
+        answer = write_labels(operator, node, {PLUGIN: "true", DCGM: "true"})
         assert (answer.status, answer.reason) == (409, "Conflict")
         assert f'{PLUGIN} is "false", so "true"' in answer.message
         assert plane.labels(node) == {PLUGIN: "false"}

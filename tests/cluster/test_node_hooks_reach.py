@@ -38,9 +38,10 @@ def test_a_dead_server_blocks_nothing_by_default(plane):
 
 
 def test_a_node_selector_limits_them_to_one_pool(plane):
-    inside, outside = plane.create_node({"pool": "trial"}), plane.create_node()
+    inside = plane.create_node({"pool": "trial", PLUGIN: "false"})
     with dead_webhook(plane, failurePolicy="Fail", nodeSelector={"pool": "trial"}):
-        for client in (plane.admin, account_client(plane, "gpu-operator")):
+        for client in (plane.admin, account_client(plane, "nvidia-driver")):
+            outside = plane.create_node({PLUGIN: "false"})
             assert write_labels(client, inside, {PLUGIN: "true"}).status == 500
             assert write_labels(client, outside, {PLUGIN: "true"}).status == 200
             assert write_labels(client, outside, {PLUGIN: None}).status == 200
@@ -76,6 +77,32 @@ class TestUnderFail:
 
     @pytest.mark.parametrize("subresource", ["", "status"])
     @pytest.mark.parametrize(("live", "sent"), [({}, ""), ({PLUGIN: "true"}, "false"), ({PLUGIN: ""}, None)])
-    def test_a_change_of_an_nvidia_label_is_seen(self, plane, writer, live, sent, subresource):
-        answer = write_labels(writer[1], plane.create_node(live), {PLUGIN: sent}, subresource=subresource)
-        assert f'failed calling webhook "{writer[0]}.gpuwarden.dev"' in answer.message
+    def test_the_policy_sees_each_change_of_an_nvidia_label(self, plane, live, sent, subresource):
+        answer = write_labels(plane.admin, plane.create_node(live), {PLUGIN: sent}, subresource=subresource)
+        assert 'failed calling webhook "policy.gpuwarden.dev"' in answer.message
+
+    @pytest.mark.parametrize(
+        ("account", "live", "sent", "is_seen"),
+        [
+            ("gpu-operator", None, "true", False),
+            ("gpu-operator", "", "true", False),
+            ("gpu-operator", "true", None, True),
+            ("gpu-operator", "false", None, True),
+            ("gpu-operator", "false", "true", True),
+            ("nvidia-driver", "true", "paused-for-driver-upgrade", False),
+            ("nvidia-driver", "paused-for-driver-upgrade", "true", False),
+            ("nvidia-driver", None, "", False),
+            ("nvidia-driver", None, "true", True),
+            ("nvidia-driver", "paused-for-mig-change", "true", True),
+            ("nvidia-mig-manager", None, "paused-for-mig-change", False),
+            ("nvidia-mig-manager", "true", "paused-for-driver-upgrade", True),
+            ("nvidia-cc-manager", "paused-for-cc-mode-change", "true", False),
+            ("nvidia-vgpu-device-manager", "true", "paused-for-vgpu-change", True),
+            ("nvidia-vgpu-device-manager", "paused-for-vgpu-change", "true", True),
+        ],
+    )
+    def test_the_guard_sees_no_plain_write(self, plane, account, live, sent, is_seen):
+        node = plane.create_node({} if live is None else {PLUGIN: live})
+        answer = write_labels(account_client(plane, account), node, {PLUGIN: sent})
+        assert answer.status == (500 if is_seen else 200)
+        assert ('failed calling webhook "guard.gpuwarden.dev"' in answer.message) is is_seen

@@ -76,6 +76,6 @@ def test_the_webhooks_conflict_comes_first_and_the_policy_takes_over_when_it_is_
     with guarded(own_plane, values=values, kinds=WEBHOOKS + POLICIES) as webhook:
         assert write_labels(operator, node, {PLUGIN: "true"}).status == 409
         webhook.stop()
-        answer = write_labels(operator, node, {PLUGIN: "true"}, subresource="status")
+        answer = write_labels(operator, node, {PLUGIN: "true"})
     assert answer.status == 422
     assert f'[operator-stale-overwrite] {PLUGIN} is "false", so "true"' in answer.message

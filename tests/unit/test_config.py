@@ -1,6 +1,6 @@
 import pytest
 
-from dev.generate import TABLES, chart_tables
+from dev.generate import CEL, TABLES, chart_cel, chart_tables
 from webhook.config import ConfigError, load_config
 
 
@@ -61,3 +61,4 @@ def test_a_bad_file_names_the_cause(tmp_path, data, cause):
 
 def test_the_charts_tables_are_current():
     assert TABLES.read_text() == chart_tables(), "run `make generate`"
+    assert CEL.read_text() == chart_cel(), "run `make generate`"

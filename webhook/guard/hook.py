@@ -1,27 +1,71 @@
 """`/mutate/nodes`: picks the guard's rules by the writer. Anyone else's word is final."""
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from webhook.config import Config
 from webhook.findings import Finding, Ruling, Verdict, apply_actions, pointer
 from webhook.guard.managers import judge_manager
 from webhook.guard.operator import judge_operator
-from webhook.outcomes import Outcome
-from webhook.review import LabelWrite, Request
+from webhook.guard.repairs import repair
+from webhook.guard.trace import TRACE_ANNOTATION, Traced, read_trace
+from webhook.outcomes import Action, Outcome
+from webhook.review import Change, LabelWrite, Request
 from webhook.writers import PAUSE_OF, Writer
+
+_REMOVE_TRACE = {"op": "remove", "path": pointer("metadata", "annotations", TRACE_ANNOTATION)}
 
 
 def guard_node(request: Request, config: Config) -> Verdict:
-    return guard_write(request.user_info.username, LabelWrite.of(request), config)
+    username = request.user_info.username
+    trace = read_trace(request) if config.writer_table.of_user(username) else None
+    verdict = guard_write(username, LabelWrite.of(request), config, trace)
+    return verdict if trace is None else replace(verdict, tidying=(_REMOVE_TRACE,))
 
 
-def guard_write(username: str, write: LabelWrite, config: Config) -> Verdict:
+def guard_write(
+    username: str, write: LabelWrite, config: Config, trace: Mapping[str, Traced] | None = None
+) -> Verdict:
+    """With a trace, `write` has passed the repair policy, and the rules judge what its writer really sent."""
     writer = config.writer_table.of_user(username)
     if writer is None:
         return Verdict("other")
-    findings = judge_operator(write) if writer is Writer.OPERATOR else judge_manager(write, PAUSE_OF[writer])
-    rulings = apply_actions(findings, config.actions_on(write))
+    asked = _as_asked(write, trace) if trace else write
+    findings = judge_operator(asked) if writer is Writer.OPERATOR else judge_manager(asked, PAUSE_OF[writer])
+    if trace:
+        rulings = _with_traced(findings, write, trace, config.actions_on(asked))
+    else:
+        rulings = apply_actions(findings, config.actions_on(asked))
     return Verdict(writer, rulings if write.sent else _with_labels_map(rulings), conflict=True)
+
+
+def _as_asked(write: LabelWrite, trace: Mapping[str, Traced]) -> LabelWrite:
+    sent = {**write.sent, **{key: traced.sent for key, traced in trace.items()}}
+    return LabelWrite(write.live, {key: value for key, value in sent.items() if value is not None})
+
+
+def _with_traced(
+    findings: Iterable[Finding],
+    write: LabelWrite,
+    trace: Mapping[str, Traced],
+    action_of: Callable[[str], Action],
+) -> tuple[Ruling, ...]:
+    """What the policy did stands, and is reported, even by a replica whose config is a revision apart."""
+    by_key = {_key_of(finding): finding for finding in findings}
+    rulings = list(apply_actions((by_key[key] for key in by_key if key not in trace), action_of))
+    if any(ruling.outcome is Outcome.DENIED for ruling in rulings):
+        return tuple(rulings)
+    for key, traced in trace.items():
+        change = Change(key, write.live.get(key), traced.sent)
+        done = repair(traced.rule, change, write.sent.get(key), "the repair policy decided")
+        if (ours := by_key.get(key)) and (ours.rule, ours.patch) == (done.rule, done.patch):
+            done = ours
+        rulings.append(Ruling(replace(done, patch=()), Outcome.REPAIRED))
+    return tuple(sorted(rulings, key=lambda ruling: _key_of(ruling.finding)))
+
+
+def _key_of(finding: Finding) -> str:
+    return finding.change.key if finding.change else ""
 
 
 def _with_labels_map(rulings: tuple[Ruling, ...]) -> tuple[Ruling, ...]:

@@ -15,6 +15,21 @@ request.userInfo.username.matches('^system:serviceaccount:{{ $root.Values.operat
 {{- include "gpuwarden.cel.isWriter" (list . (keys (.Files.Get "tables.json" | fromJson).accounts | sortAlpha)) -}}
 {{- end -}}
 
+{{/* CEL: the pause of the requester, or '' if it is no node manager. */}}
+{{- define "gpuwarden.cel.ownPause" -}}
+{{- range (.Files.Get "tables.json" | fromJson).managers -}}
+{{ include "gpuwarden.cel.isWriter" (list $ (list .writer)) }} ? '{{ .pause }}' :
+{{ end -}}
+''
+{{- end -}}
+
+{{/* CEL: the request changes labels, and meets a condition of _generated.tpl. Takes (list $ NAME CEL-FOR-own). */}}
+{{- define "gpuwarden.cel.labelsMeet" -}}
+[oldObject.metadata.?labels.orValue({})].exists(live, [object.metadata.?labels.orValue({})].exists(sent,
+  live != sent && [{{ last . | indent 4 | trim }}].exists(own,
+    {{- include (print "gpuwarden.cel." (index . 1)) (first .) | nindent 4 }})))
+{{- end -}}
+
 {{/* CEL: `gpuwarden doctor` probes the guard. Any request that is no dry run pays for one field. */}}
 {{- define "gpuwarden.cel.isGuardProbe" -}}
 request.dryRun && object.metadata.?labels[?'nvidia.com/gpuwarden-probe'].orValue('') == 'mutate-nodes'
@@ -66,7 +81,20 @@ matchResources:
 [variables.live, variables.sent].exists(side, {{ join " && " $tests }})
 {{- end -}}
 
-{{/* What both Node webhooks share. Takes (list $ PATH CEL-FOR-THE-WRITER). */}}
+{{/* CEL: the guard has something to say. The repair policy may have left no label changed. */}}
+{{- define "gpuwarden.cel.callsGuard" -}}
+{{ include "gpuwarden.cel.isGuardedWriter" . }} && (
+  {{- include "gpuwarden.cel.hasNewTrace" . | nindent 2 }} ||
+  {{- include "gpuwarden.cel.labelsMeet" (list . "guardHasASay" (include "gpuwarden.cel.ownPause" .)) | nindent 2 }}) ||
+{{ include "gpuwarden.cel.isGuardProbe" . }}
+{{- end -}}
+
+{{- define "gpuwarden.cel.callsPolicy" -}}
+!{{ include "gpuwarden.cel.isGuardedWriter" . }} &&
+{{ include "gpuwarden.cel.changesNvidiaLabel" . }}
+{{- end -}}
+
+{{/* What both Node webhooks share. Takes (list $ PATH RESOURCES CONDITION). */}}
 {{- define "gpuwarden.nodeWebhook" -}}
 {{- $root := first . -}}
 admissionReviewVersions: [v1]
@@ -80,7 +108,7 @@ rules:
   - apiGroups: [""]
     apiVersions: [v1]
     operations: [UPDATE]
-    resources: [nodes, nodes/status]
+    resources: {{ index . 2 | toJson }}
     scope: Cluster
 {{- with $root.Values.nodeWebhooks.nodeSelector }}
 objectSelector:
@@ -91,6 +119,5 @@ objectSelector:
 matchConditions:
   - name: writer-changes-an-nvidia-label
     expression: |-
-      {{ last . }} &&
-      {{- include "gpuwarden.cel.changesNvidiaLabel" $root | nindent 6 }}
+      {{- last . | nindent 6 }}
 {{- end -}}

@@ -24,7 +24,8 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [UPDATE]
-        resources: [nodes, nodes/status]
+        {{- /* Its role has no right to `nodes` itself, and a rule that matches costs everyone's writes. */}}
+        resources: [nodes/status]
   matchConditions:
     - name: written-by-an-agent
       expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'

@@ -11,8 +11,8 @@ metadata:
 webhooks:
   {{- if .Values.nodeWebhooks.guard }}
   - name: guard.gpuwarden.dev
-    {{- $writer := printf "(%s ||\n        %s)" (include "gpuwarden.cel.isGuardedWriter" .) (include "gpuwarden.cel.isGuardProbe" .) }}
-    {{- include "gpuwarden.nodeWebhook" (list . "/mutate/nodes" $writer) | nindent 4 }}
+    {{- /* NVIDIA's accounts have no right to nodes/status, and a rule that matches costs every heartbeat. */}}
+    {{- include "gpuwarden.nodeWebhook" (list . "/mutate/nodes" (list "nodes") (include "gpuwarden.cel.callsGuard" .)) | nindent 4 }}
   {{- end }}
   {{- if $isOperandContainer }}
   - name: operands.gpuwarden.dev

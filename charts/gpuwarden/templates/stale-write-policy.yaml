@@ -24,17 +24,19 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [UPDATE]
-        resources: [nodes, nodes/status]
+        resources: [nodes]
     {{- with $.Values.nodeWebhooks.nodeSelector }}
     objectSelector:
       matchLabels:
         {{- toYaml . | nindent 8 }}
     {{- end }}
+  {{- /* Past its conditions, a policy converts both objects three more times. So only a stale write gets past. */}}
   matchConditions:
-    - name: written-by-the-operator
+    - name: a-stale-write-of-the-operator
       expression: |-
         {{ include "gpuwarden.cel.isWriter" (list $ (list "operator")) }} &&
-        !{{ include "gpuwarden.cel.isWriter" (list $ $managers) }}
+        !{{ include "gpuwarden.cel.isWriter" (list $ $managers) }} &&
+        {{- include "gpuwarden.cel.labelsMeet" (list $ "isStale" "''") | nindent 8 }}
   variables:
     - name: live
       expression: oldObject.metadata.?labels.orValue({})

@@ -1,5 +1,4 @@
 {{- if and .Values.webhook.enabled .Values.nodeWebhooks.policy }}
-{{- $everyoneElse := printf "!%s" (include "gpuwarden.cel.isGuardedWriter" .) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
@@ -9,5 +8,5 @@ metadata:
   {{- include "gpuwarden.configurationAnnotations" . | nindent 2 }}
 webhooks:
   - name: policy.gpuwarden.dev
-    {{- include "gpuwarden.nodeWebhook" (list . "/validate/nodes" $everyoneElse) | nindent 4 }}
+    {{- include "gpuwarden.nodeWebhook" (list . "/validate/nodes" (list "nodes" "nodes/status") (include "gpuwarden.cel.callsPolicy" .)) | nindent 4 }}
 {{- end }}
