@@ -20,7 +20,12 @@ _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILED: "red"}
 @click.command()
 @target_options
 @click.option("--webhook-configuration", metavar="NAME", help="The release's. Default: find it by its label.")
-@click.option("--expect", metavar="HOOK", multiple=True, help="Fail if this hook is absent. Repeatable.")
+@click.option(
+    "--expect",
+    metavar="HOOK",
+    multiple=True,
+    help="Fail if this hook, or repair-policy, is absent. Repeatable.",
+)
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
 def doctor(target: Target, webhook_configuration: str | None, expect: Sequence[str], output: str) -> None:
     """Prove with dry runs that the installed webhooks work. Changes nothing.

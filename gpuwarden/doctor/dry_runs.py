@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from gpuwarden.doctor.installation import RegisteredHook
+from gpuwarden.doctor.installation import RegisteredHook, as_query
 from kubeio.client import METADATA_LIST, Client, Json
 from webhook.hooks import MUTATE_PODS
 from webhook.probe import PROBE_LABEL, probe_value
@@ -36,13 +36,15 @@ class NoTargetError(Exception):
 @dataclass(frozen=True)
 class DryRun:
     subject: str
-    send: Callable[[], object]
+    send: Callable[[], Json]
     doubt: str = ""
 
 
 def dry_run_for(client: Client, hook: RegisteredHook) -> DryRun:
     labels = {PROBE_LABEL: probe_value(hook.route)}
-    return (_pod_creation if hook.route == MUTATE_PODS else _label_write)(client, hook, labels)
+    if hook.route == MUTATE_PODS:
+        return _pod_creation(client, hook, labels)
+    return label_write(client, hook.spec.get("objectSelector", {}), labels)
 
 
 def selected(client: Client, collection: str, selector: str) -> Iterator[Json]:
@@ -53,10 +55,10 @@ def selected(client: Client, collection: str, selector: str) -> Iterator[Json]:
                 yield item["metadata"]
 
 
-def _label_write(client: Client, hook: RegisteredHook, labels: dict[str, str]) -> DryRun:
-    selector, doubt = hook.selector("objectSelector"), ""
+def label_write(client: Client, object_selector: Json, labels: dict[str, str]) -> DryRun:
+    selector, doubt = as_query(object_selector), ""
     node = next(selected(client, NODES, selector), None)
-    if not node and (pool := hook.spec.get("objectSelector", {}).get("matchLabels")):
+    if not node and (pool := object_selector.get("matchLabels")):
         # The pool may be scaled to zero. A hook is also called for a write that brings a node into it.
         node, labels = next(selected(client, NODES, ""), None), pool | labels
         doubt = f"no node has {selector}, so no real write reaches it"

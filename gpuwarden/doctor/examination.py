@@ -7,6 +7,7 @@ from gpuwarden.doctor.canary import check_canary
 from gpuwarden.doctor.configs import check_configs
 from gpuwarden.doctor.installation import RegisteredHook, registered_hooks
 from gpuwarden.doctor.operator import OPERATOR, check_operator
+from gpuwarden.doctor.repair_policy import REPAIR_POLICY, check_repair_policy
 from gpuwarden.doctor.results import Result, Status
 from gpuwarden.doctor.stale_write import STALE_WRITE, check_stale_write
 from kubeio.client import Client
@@ -24,7 +25,7 @@ def examine(client: Client, configuration: str | None, expected: Collection[str]
         return
 
     answers: dict[str, Answer] = {}
-    for name in dict.fromkeys([*_CHART_HOOKS, *hooks, *expected]):
+    for name in dict.fromkeys([*_CHART_HOOKS, *hooks, *(each for each in expected if each != REPAIR_POLICY)]):
         if name in hooks:
             result, answer = check_hook(client, hooks[name])
             if answer:
@@ -35,6 +36,9 @@ def examine(client: Client, configuration: str | None, expected: Collection[str]
         else:
             yield Result(name, Status.SKIPPED, "turned off")
     yield from _check_with_settings(client, hooks, answers)
+    release = next(iter(hooks.values())).configuration
+    if repairs := check_repair_policy(client, release, REPAIR_POLICY in expected):
+        yield repairs
 
 
 def _check_with_settings(

@@ -38,13 +38,16 @@ class RegisteredHook:
 
     def selector(self, field: str) -> str:
         """`objectSelector` or `namespaceSelector`, as a list request takes it."""
-        selector = self.spec.get(field, {})
-        terms = [as_selector(labels)] if (labels := selector.get("matchLabels")) else []
-        terms += [
-            _REQUIREMENTS[term["operator"]].format(key=term["key"], values=",".join(term.get("values", ())))
-            for term in selector.get("matchExpressions", ())
-        ]
-        return ",".join(terms)
+        return as_query(self.spec.get(field, {}))
+
+
+def as_query(selector: Json) -> str:
+    terms = [as_selector(labels)] if (labels := selector.get("matchLabels")) else []
+    terms += [
+        _REQUIREMENTS[term["operator"]].format(key=term["key"], values=",".join(term.get("values", ())))
+        for term in selector.get("matchExpressions", ())
+    ]
+    return ",".join(terms)
 
 
 def as_selector(labels: Labels) -> str:

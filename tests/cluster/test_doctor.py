@@ -168,7 +168,8 @@ def test_parts_that_are_off_are_skipped_unless_expected(plane, server, with_oper
     off = dict.fromkeys(["inject-preflight", "inject-config-sync", "inject-plugin-validator"], "off")
     with installed(plane, server.url, nodes={"guard": False}, rules=off):
         code, checks = examine(plane.kubeconfig)
-        strict = examine(plane.kubeconfig, "--expect=guard.gpuwarden.dev")
+        strict = examine(plane.kubeconfig, "--expect=guard.gpuwarden.dev", "--expect=repair-policy")
+    assert strict[1]["repair-policy"].startswith("failed: ")
     assert code == 0
     assert [checks[hook].split(":")[0] for hook in HOOKS] == ["skipped", "ok", "skipped", "ok"]
     assert checks["stale write"] == "skipped: the guard is turned off"

@@ -25,6 +25,7 @@ annotations:
 
 {{- if $hooks }}
 {{- $configuration := include "gpuwarden.fullname" . }}
+{{- $repairs := include "gpuwarden.repairPolicy.apiVersion" . }}
 {{- $name := print $configuration "-test" }}
 {{- /* RBAC cannot tell a dry run from a write, so this does. */}}
 apiVersion: admissionregistration.k8s.io/v1
@@ -73,6 +74,16 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ $configuration }}]
     verbs: [get]
+  {{- if $repairs }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+    resourceNames: [{{ $configuration }}-repairs]
+    verbs: [get]
+  {{- end }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $configuration }}]
+    verbs: [get]
   - apiGroups: [nvidia.com]
     resources: [clusterpolicies]
     verbs: [list]
@@ -82,7 +93,7 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list]
-  {{- if has "nodes" $resources }}
+  {{- if or $repairs (has "nodes" $resources) }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, patch]
@@ -129,6 +140,9 @@ spec:
         - --webhook-configuration={{ $configuration }}
         {{- range $hooks }}
         - --expect={{ . }}
+        {{- end }}
+        {{- if $repairs }}
+        - --expect=repair-policy
         {{- end }}
       resources:
         {{- toYaml .Values.webhook.resources | nindent 8 }}
