@@ -7,18 +7,18 @@ from datetime import datetime
 import pytest
 
 from dev.agent import LocalAgent, agent_account
-from dev.chart import PATIENT
+from dev.chart import PATIENT, REPAIR_POLICY, WEBHOOKS, WITH_REPAIR_POLICY
 from dev.control_plane import NODES
 from dev.deployment import Deployment
 from dev.nvml import GPU_IS_LOST, h100s
 from dev.processes import wait_until
 from dev.reviews import node_review
-from dev.webhook import Webhook
+from dev.webhook import Webhook, guarded
 from dev.writes import account_client, heartbeat, write_labels
 from kubeio.client import Client
 from kubeio.events import NODE_EVENTS, node_event
 from tests.support.api_relay import ApiRelay
-from tests.support.recording import events, in_json, run
+from tests.support.recording import counts, events, in_json, run
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 DCGM = "nvidia.com/gpu.deploy.dcgm"
@@ -66,6 +66,30 @@ def test_a_change_a_denial_and_a_repair_are_told_in_order(own_plane, replica, al
     (line,) = changes_logged(replica, node)
     assert (line["user"], line["changes"]) == ("alice", [{"key": PLUGIN, "live": "true", "sent": "false"}])
     assert "LabelChangeAsked" in own_plane.run("kubectl", "describe", "node", node)
+
+
+def test_a_repair_by_the_repair_policy_is_an_event_and_a_count(gated_plane):
+    plane, parts = gated_plane, (*WEBHOOKS, *REPAIR_POLICY)
+    plane.ensure_account("traced")
+    node, manager = plane.create_node({PLUGIN: "false"}), account_client(plane, "nvidia-driver")
+    # With the rule off in the webhook, only the policy can have made the repair.
+    config = {"rules": {"manager-opt-out": "off"}}
+    with guarded(
+        plane,
+        config,
+        values=PATIENT | WITH_REPAIR_POLICY,
+        kinds=parts,
+        kubeconfig=plane.kubeconfig,
+        namespace="traced",
+    ) as webhook:
+        manager.patch(f"{NODES}/{node}", {"metadata": {"labels": {PLUGIN: None}}}, params={"dryRun": "All"})
+        write_labels(manager, node, {PLUGIN: "true"})
+        (event,) = timeline(plane, node, 1)
+        webhook.shut_down()
+    assert plane.labels(node)[PLUGIN] == "false" and len(events(plane, node)) == 1
+    assert event["reason"] == "LabelChangeRepaired"
+    assert f'{PLUGIN} from "false" to "true". Repaired: [manager-opt-out]' in event["message"]
+    assert counts(plane, "-n", "traced") == {("manager-opt-out", "driver-manager", "repaired", "repaired"): 1}
 
 
 def test_a_patch_that_the_api_server_reviews_twice_is_told_once(own_plane, replica, alice):
