@@ -8,6 +8,7 @@ SUBCOMMANDS = {
     "audit": "gpuwarden.commands.audit:audit",
     "check": "gpuwarden.commands.check:check",
     "cleanup": "gpuwarden.commands.cleanup:cleanup",
+    "controller": "gpuwarden.commands.controller:controller",
     "doctor": "gpuwarden.commands.doctor:doctor",
     "explain": "gpuwarden.commands.explain:explain",
     "history": "gpuwarden.commands.history:history",

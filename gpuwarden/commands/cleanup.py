@@ -1,5 +1,8 @@
 """`gpuwarden cleanup`"""
 
+import sys
+from collections.abc import Callable, Sequence
+
 import click
 
 from gpuwarden.commands.fleet_options import name_context, target_options
@@ -10,46 +13,81 @@ from gpuwarden.fleet.cleanup import (
     leftovers_on,
     nodes_with_leftovers,
     remaining_agent,
+    remaining_controller,
 )
+from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.target import Target
+from gpuwarden.fleet.undo import reopens_failed
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.errors import ApiError
 from kubeio.logs import printable
+from kubeio.objects import Json
+
+_Find = Callable[[Client, float, Callable[[int], None]], str | None]
+_UNCHECKED = {
+    "agent": "Note: without the right to list pods, it is unchecked that the agents are gone.",
+    "controller": "Note: without the right to list Deployments and pods, the controller may still run.",
+}
 
 
 @click.command()
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and change nothing.")
-@click.option("--force", is_flag=True, help="Go on despite agent pods, or a vGPU or CC change on a node.")
+@click.option(
+    "--force", is_flag=True, help="Go on despite our running pods, or a vGPU or CC change on a node."
+)
+@click.option(
+    "--controller-only", is_flag=True, help="Leave what the agents wrote, so that they may go on running."
+)
+@click.option(
+    "-y",
+    "--yes",
+    is_flag=True,
+    help="Do not ask before a failed node is reopened. It asks only at a terminal.",
+)
 @click.option(
     "--wait",
     type=click.IntRange(0),
     default=120,
     show_default=True,
     metavar="SECONDS",
-    help="How long to wait for agent pods that are terminating.",
+    help="How long to wait for our pods that are terminating.",
 )
 @target_options
-def cleanup(dry_run: bool, force: bool, target: Target, wait: int = 120) -> None:
-    """Remove the agents' labels, annotations and conditions from every node.
+def cleanup(
+    dry_run: bool,
+    force: bool,
+    target: Target,
+    wait: int = 120,
+    controller_only: bool = False,
+    yes: bool = False,
+) -> None:
+    """Remove what the agents and the controller wrote, and the start-up taint, from every node.
 
-    Run it after the agents are gone. Exits 1 if anything is left, and 2 if the cluster cannot be read.
+    Run it after they are gone. Exits 1 if anything is left, and 2 if the cluster cannot be read.
     """
     client = target.client()
-    if not force and (pod := _agent_pod(client, 0 if dry_run else wait)):
+    wait = 0 if dry_run else wait
+    if not force and not controller_only and (pod := _remaining(remaining_agent, client, wait, "agent")):
         problem = f"agents still run, such as the pod {pod}, and would write everything again"
-        if not dry_run:
-            raise CommandError(f"{problem}; uninstall them first, or pass --force", 1)
-        click.echo(f"Note: {problem}.", err=True)
+        _insist(problem, "uninstall them first, leave them out with --controller-only", dry_run)
+    if not force and (running := _remaining(remaining_controller, client, wait, "controller")):
+        problem = f"the controller still runs as {running}, and would close the failed nodes again"
+        _insist(problem, "delete its Deployment first", dry_run)
 
     # Read first: a list's continue token may expire while thousands of nodes are written.
-    nodes = list(nodes_with_leftovers(client))
+    nodes = list(nodes_with_leftovers(client, controller_only))
     name_context(client)
+    _warn_of_reopening(nodes, dry_run, not yes)
     cleaned = left = 0
     for node in nodes:
         name = node["metadata"]["name"]
         try:
-            removed = leftovers_on(node) if dry_run else clean(client, node, force)
+            removed = (
+                leftovers_on(node, controller_only)
+                if dry_run
+                else clean(client, node, force, controller_only)
+            )
         except (NotCleanedError, ApiError) as error:
             if isinstance(error, ApiError) and error.status in (401, 403) and not cleaned:
                 raise
@@ -65,16 +103,28 @@ def cleanup(dry_run: bool, force: bool, target: Target, wait: int = 120) -> None
         raise CommandError(f"{left} could not be cleaned; run it again later", 1)
 
 
-def _agent_pod(client: Client, wait: float) -> str | None:
+def _insist(problem: str, cure: str, dry_run: bool) -> None:
+    if not dry_run:
+        raise CommandError(f"{problem}; {cure}, or pass --force", 1)
+    click.echo(printable(f"Note: {problem}."), err=True)
+
+
+def _remaining(find: _Find, client: Client, wait: float, who: str) -> str | None:
     try:
         with progress_line() as show:
-            return remaining_agent(
-                client, wait, lambda count: show("Waiting for", count, "agent pods to end")
-            )
+            return find(client, wait, lambda count: show("Waiting for", count, f"{who} pods to end"))
     except ApiError as error:
         if error.status != 403:
             raise
-        click.echo(
-            "Note: without the right to list pods, it is unchecked that the agents are gone.", err=True
-        )
+        click.echo(_UNCHECKED[who], err=True)
         return None
+
+
+def _warn_of_reopening(nodes: Sequence[Json], dry_run: bool, may_ask: bool) -> None:
+    if not (names := [each["metadata"]["name"] for each in nodes if reopens_failed(Node.of(each))]):
+        return
+    for name in names:
+        click.echo(printable(f"Warning: {name} has a failed GPU, and will take new pods again."), err=True)
+    click.echo("To keep such a node closed, run `kubectl cordon` on it afterwards.", err=True)
+    if may_ask and not dry_run and sys.stdin and sys.stdin.isatty():
+        click.confirm("Reopen them?" if len(names) > 1 else "Reopen it?", abort=True, err=True)

@@ -5,12 +5,17 @@ import sys
 import click
 
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, name_context, target_options
-from gpuwarden.fleet.release import NotReleasedError, node_path, plan_release, write_release
+from gpuwarden.fleet import release as releasing
+from gpuwarden.fleet.closures import describe_closure, is_closed
+from gpuwarden.fleet.nodes import Node
+from gpuwarden.fleet.release import NotReleasedError, Release
 from gpuwarden.fleet.target import Target
+from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.logs import printable
 
 _NOT_RELEASED = 1
+_ABOUT_CORDON = " Its cordon is not the controller's, so it stays."
 
 
 @click.command()
@@ -18,35 +23,67 @@ _NOT_RELEASED = 1
 @click.option("--failure", metavar="ID", help="Refuse unless the node's failure has this id.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask. It asks only at a terminal.")
 @click.option("--dry-run", is_flag=True, help="Show the failure, and write nothing.")
-@click.option("--force", is_flag=True, help="Write even during a vGPU or CC change.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Write even during a vGPU or CC change, and reopen a node of unknown health.",
+)
+@click.option(
+    "--wait",
+    type=click.IntRange(0),
+    default=20,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a closed node's agent gets to find it healthy.",
+)
 @target_options
-def release(node: str, failure: str | None, yes: bool, dry_run: bool, force: bool, target: Target) -> None:
-    """Tell the agent of NODE that its present failure has been dealt with.
+def release(
+    node: str, failure: str | None, yes: bool, dry_run: bool, force: bool, target: Target, wait: int = 20
+) -> None:
+    """Say that the failure of NODE has been dealt with, and reopen NODE if the controller has closed it.
 
     The agent forgets the Xids of that failure. What NVML still shows, and any later fault, stays.
-    Exits 1 if it refuses, and 2 if it could not look or write.
+    Exits 1 if it refuses or the node stays closed, and 2 if it could not look or write.
     """
     client, name = target.client(), node.removeprefix("node/")
     name_context(client)
-    if name.strip(".") == "" or not (found := client.find(node_path(name))):
+    if name.strip(".") == "" or not (found := client.find(releasing.node_path(name))):
         raise CommandError(f"there is no node {name}", COULD_NOT_LOOK)
+    seen = Node.of(found)
     try:
-        if not (plan := plan_release(found, force=force, only=failure)):
-            _say(f"{name} has no failure to release.")
+        if plan := releasing.plan_release(found, force=force, only=failure):
+            _say(f"Failure {plan.failure_id} of {name}: {plan.message}")
+        elif releasing.plan_reopening(seen, force=force):
+            _say(f"{name} has no failure now, and {describe_closure(seen) or 'is on record as closed'}.")
+        else:
+            _say(f"{name} has no failure to release.{_ABOUT_CORDON * seen.is_cordoned}")
             return
-        _say(f"Failure {plan.failure_id} of {name}: {plan.message}")
         if dry_run:
             _say("Dry run: nothing was written.")
             return
         if not yes and sys.stdin and sys.stdin.isatty():
             click.confirm("Has it been dealt with?", abort=True)
-        is_written = write_release(client, plan, force=force)
+        if plan:
+            _release(client, plan, force)
+        if is_closed(seen):
+            _reopen(client, name, force, wait if plan else 0)
     except NotReleasedError as error:
         raise CommandError(error, _NOT_RELEASED) from error
-    if is_written:
+
+
+def _release(client: Client, plan: Release, force: bool) -> None:
+    if releasing.write_release(client, plan, force=force):
         _say("Released. The agent now forgets its Xids; a fault that NVML still shows keeps the node failed.")
     else:
         _say("The failure has ended meanwhile, so nothing was written.")
+
+
+def _reopen(client: Client, name: str, force: bool, wait: int) -> None:
+    if not releasing.has_recovered(client, name, wait):
+        raise NotReleasedError(
+            f"{name} is still failed, so it stays closed; run this again once it is healthy"
+        )
+    _say(f"Reopened {name}." if releasing.reopen(client, name, force=force) else f"{name} is open already.")
 
 
 def _say(line: str) -> None:

@@ -97,6 +97,8 @@ def _show(plan: Plan, is_named: bool) -> None:
         _say(plan.node.name)
     for hold in plan.holds:
         _say(f"{indent}{'Lift' if hold in plan.lifting else 'Keep'}: {hold}")
+        if hold in plan.lifting and hold.pause in plan.unproven:
+            _say(f"{indent}  Not proven safe: {plan.unproven[hold.pause]}")
     for key, (before, after) in plan.changes.items():
         _say(f"{indent}  {key}: {before} -> {after}")
 

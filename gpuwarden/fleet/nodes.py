@@ -64,6 +64,10 @@ class Node:
     """Only the resources that may be GPUs."""
     allocatable: Mapping[str, int] | None = None
     """Likewise. None if the kubelet has reported none at all, as in a manifest."""
+    stored_taints: tuple[Json, ...] = ()
+    """With every field, since a write has to send the others' taints back."""
+    cordoned_by: tuple[str, ...] = ()
+    """The field managers of its cordon."""
 
     @classmethod
     def of(cls, node: Json) -> Self:
@@ -96,6 +100,12 @@ class Node:
             tuple(map(Taint.of, taints)),
             _gpu_resources(dig(node, "status", "capacity")),
             None if allocatable is None else _gpu_resources(allocatable),
+            tuple(taints),
+            tuple(
+                str(dig(entry, "manager"))
+                for entry in listed(metadata, "managedFields")
+                if "f:unschedulable" in mapping(entry, "fieldsV1", "f:spec")
+            ),
         )
 
     @property

@@ -18,7 +18,7 @@ AGENT_SELECTOR = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=a
 DRIVER_MANAGER = "k8s-driver-manager"
 MPS_CAPABLE = "nvidia.com/mps.capable"
 _AWAITED_FILE = "/vgpu-manager-ready"
-_REQUIRED_TERMS = (
+REQUIRED_TERMS = (
     "affinity",
     "nodeAffinity",
     "requiredDuringSchedulingIgnoredDuringExecution",
@@ -102,7 +102,7 @@ class Workload:
         if dig(pod, "status", "phase") in ("Succeeded", "Failed"):
             return None
         metadata, spec = mapping(pod, "metadata"), mapping(pod, "spec")
-        terms = listed(spec, *_REQUIRED_TERMS)
+        terms = listed(spec, *REQUIRED_TERMS)
         return cls(
             str(metadata.get("namespace") or "default"),
             str(metadata.get("name")),
@@ -126,7 +126,7 @@ def operand_of(spec: Any) -> str | None:
 def node_of(spec: Any) -> str:
     if name := dig(spec, "nodeName"):
         return str(name)
-    fields = (each for term in listed(spec, *_REQUIRED_TERMS) for each in listed(term, "matchFields"))
+    fields = (each for term in listed(spec, *REQUIRED_TERMS) for each in listed(term, "matchFields"))
     return next(
         (str(name) for each in fields if dig(each, "operator") == "In" for name in listed(each, "values")), ""
     )

@@ -8,8 +8,9 @@ from typing import Any, Self
 from gpulabels.keys import GPU_PRESENT, Labels
 from gpuwarden.fleet import resources
 from gpuwarden.fleet.nodes import Node
-from gpuwarden.fleet.pods import MPS_CAPABLE, OperandPod, operand_of
+from gpuwarden.fleet.pods import MPS_CAPABLE, REQUIRED_TERMS, OperandPod, operand_of
 from gpuwarden.fleet.resources import Resource
+from gpuwarden.fleet.selectors import has_labels, selects
 from gpuwarden.fleet.templates import Template
 from kubeio.objects import Json, dig, listed, mapping
 from webhook.config import Config
@@ -24,13 +25,20 @@ class DaemonSet:
     operand: str | None
     selector: Labels
     tolerations: tuple[Json, ...]
+    terms: tuple[Json, ...] = ()
+    """Of its required node affinity."""
 
     @classmethod
     def of(cls, daemon_set: Json) -> Self:
         spec = dig(daemon_set, "spec", "template", "spec")
         selector = mapping(spec, "nodeSelector")
         operand = None if MPS_CAPABLE in selector else operand_of(spec)
-        return cls(_name(daemon_set), operand, selector, tuple(listed(spec, "tolerations")))
+        tolerations, terms = listed(spec, "tolerations"), listed(spec, *REQUIRED_TERMS)
+        return cls(_name(daemon_set), operand, selector, tuple(tolerations), tuple(terms))
+
+    def selects(self, node: Node) -> bool:
+        labels = node.all_labels
+        return has_labels(self.selector, labels) and any(selects(each, labels) for each in self.terms or [{}])
 
 
 @dataclass(frozen=True)

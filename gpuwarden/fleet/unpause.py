@@ -1,12 +1,13 @@
 """Plans which pauses to lift from a node, and lifts them under its version lock."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from gpulabels.deploy import UNPAUSE_MANAGER, Pause
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.pauses import Hold, holds_on, lifted, stuck_pauses
+from gpuwarden.fleet.proofs import Scene, proof_of
 from gpuwarden.fleet.resources import NODES
 from kubeio.client import Client
 from kubeio.errors import KubeError
@@ -23,6 +24,8 @@ class Plan:
     node: Node
     holds: Sequence[Hold]
     force: bool
+    unproven: Mapping[Pause, str] = field(default_factory=dict)
+    """Why the controller would not lift these by itself."""
 
     @property
     def lifting(self) -> list[Hold]:
@@ -42,7 +45,23 @@ class Plan:
 
 def plans_for(fleet: Fleet, force: bool) -> list[Plan]:
     """One for each node that has a pause."""
-    return [Plan(node, holds, force) for node in fleet.nodes if (holds := fleet.holds.get(node.name))]
+    return [
+        Plan(node, holds, force, _unproven(node, holds, fleet))
+        for node in fleet.nodes
+        if (holds := fleet.holds.get(node.name))
+    ]
+
+
+def _unproven(node: Node, holds: Sequence[Hold], fleet: Fleet) -> dict[Pause, str]:
+    if (pods := fleet.operand_pods[0]) is None:
+        return {hold.pause: "the node's pods are not known" for hold in holds}
+    scene, doubts = Scene(node, pods[node.name], fleet.catalog.policy), {}
+    for hold in holds:
+        if not (proof := proof_of(hold.pause, scene)).keys:
+            doubts[hold.pause] = proof.words
+        elif len(proof.keys) < len(hold.keys):
+            doubts[hold.pause] = "only sandbox-validator has to start for the manager to repeat its change"
+    return doubts
 
 
 def lift(client: Client, agreed: Plan, fleet: Fleet) -> None:

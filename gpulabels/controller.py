@@ -1,0 +1,21 @@
+"""What the controller puts on a Node, shared with the commands that read or remove it."""
+
+# The controller's name in Events and in a Node's `managedFields`.
+COMPONENT = "gpuwarden-controller"
+
+# Cluster Autoscaler knows these two prefixes. It copies any other taint into its idea of the next node.
+QUARANTINE_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/gpuwarden"
+STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/gpuwarden"
+OWN_TAINTS = (QUARANTINE_TAINT, STARTUP_TAINT)
+HARD, SOFT = "NoSchedule", "PreferNoSchedule"
+
+SELECTOR = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=controller"
+# On its Deployment and its pods: the mode in force.
+QUARANTINE_MODE_LABEL, STARTUP_MODE_LABEL = "gpuwarden.dev/quarantine", "gpuwarden.dev/startup"
+
+LEDGER_ANNOTATION = "gpuwarden.dev/controller"
+# Set by people, to any value.
+HANDS_OFF_ANNOTATION = "gpuwarden.dev/hands-off"
+
+# The operator's note that a node was cordoned when it was queued. Its upgrade then leaves it cordoned.
+WAS_CORDONED_ANNOTATION = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"

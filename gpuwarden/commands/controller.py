@@ -1,0 +1,57 @@
+"""`gpuwarden controller`"""
+
+import logging
+import signal
+import socket
+
+import click
+from pydantic import TypeAdapter, ValidationError
+
+from gpulabels.controller import COMPONENT
+from gpuwarden.commands.options import config_option
+from gpuwarden.controller.loop import Controller
+from gpuwarden.controller.port import listen
+from gpuwarden.controller.steps import Feature
+from kubeio.client import Client
+from kubeio.commands import CommandError
+from kubeio.lease import Lease
+from kubeio.logs import configure_logging
+from kubeio.tasks import supervise
+from webhook.config import Config
+from webhook.findings import shown
+from webhook.settings import Namespace
+
+log = logging.getLogger(__name__)
+
+
+def _valid_name(_context: click.Context, option: click.Parameter, name: str) -> str:
+    try:
+        return TypeAdapter(Namespace).validate_python(name)
+    except ValidationError as error:
+        raise CommandError(f"{option.opts[0]}: {shown(name)} is no valid name", 2) from error
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--namespace", default="gpuwarden", callback=_valid_name, help="Of its Lease and the agents.")
+@click.option("--lease", "lease_name", default=COMPONENT, callback=_valid_name, help="The Lease's name.")
+@click.option("--host", default="0.0.0.0", help="The address to listen on.")
+@click.option("--port", default=9442, type=click.IntRange(1, 65535), help="For /metrics and /healthz.")
+@config_option
+def controller(namespace: str, lease_name: str, host: str, port: int, config: Config) -> None:
+    """Close failed nodes, lift abandoned pauses, open new nodes, and keep auditing the fleet.
+
+    Unless the config says `enforce`, it only reports what it would do.
+    """
+    configure_logging()
+    client = Client()
+    lease = Lease(client, namespace, lease_name, socket.gethostname())
+    running = Controller(client, config, namespace, lease)
+    try:
+        server = listen(host, port, running.metrics.registry, running.is_alive)
+    except (OSError, TypeError) as error:  # The second is for a name that cannot be encoded.
+        raise CommandError(f"cannot listen on {host}, port {port}: {error}", 1) from error
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: running.stop())
+    log.info("controller started", extra={feature.value: feature.mode(config) for feature in Feature})
+    supervise("port", server.serve_forever)
+    running.run()

@@ -1,0 +1,119 @@
+"""The loop: while it holds the Lease, it takes in what the watches bring, plans, and writes."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import partial
+
+from gpuwarden.controller.herald import Herald
+from gpuwarden.controller.memory import Memory
+from gpuwarden.controller.metrics import Metrics
+from gpuwarden.controller.plan import plan_for
+from gpuwarden.controller.standing_audit import StandingAudit
+from gpuwarden.controller.steps import Act, Now
+from gpuwarden.controller.watches import WATCHED, Watches
+from gpuwarden.controller.writer import Result, Writer
+from kubeio.client import Client
+from kubeio.events import EventQueue
+from kubeio.lease import Lease
+from kubeio.tasks import supervise
+from webhook.config import Config
+
+_TICK = 0.25
+# With many nodes in trouble, planning still takes no more than this share of a core.
+_SHARE_OF_A_CORE = 0.2
+# So that a new failure never waits behind thousands of other writes.
+_MOST_WRITES_A_PASS = 200
+_LONGEST_BACKOFF = 30.0
+_DEAD_AFTER = 300.0
+
+
+class Controller:
+    def __init__(self, client: Client, config: Config, namespace: str, lease: Lease) -> None:
+        self._lease = lease
+        self.metrics = Metrics(config)
+        self._memory, self._watches = Memory(config), Watches(client, config, namespace)
+        self._writer, self._herald = Writer(client, config), Herald(client)
+        self._audit = StandingAudit(client, config, self.metrics.show_audit)
+        self._term: int | None = None
+        self._backoff: dict[str, tuple[float, float]] = {}
+        self._last_pass = time.monotonic()
+        self._is_stopping = False
+        self.metrics.leader.set_function(lambda: lease.is_leader)
+
+    def is_alive(self) -> bool:
+        """Whatever the API server does: a restart would not mend that."""
+        return time.monotonic() - self._last_pass < _DEAD_AFTER
+
+    def stop(self) -> None:
+        """Safe in a signal handler."""
+        self._is_stopping = True
+
+    def run(self) -> None:
+        self._lease.start()
+        supervise("audit", self._audit.run)
+        for queue in (self._herald.of_writes, self._herald.of_reports):
+            supervise("events", partial(_keep_sending, queue))
+        while not self._is_stopping:
+            started = time.thread_time()
+            has_written = self._pass()
+            self._last_pass = time.monotonic()
+            if not has_written:
+                time.sleep(min(2.0, max(_TICK, (time.thread_time() - started) / _SHARE_OF_A_CORE)))
+        self._herald.of_writes.send()
+        self._lease.stop()
+
+    def _may_write(self) -> bool:
+        is_leading = self._term is not None and self._lease.term == self._term
+        return is_leading and self._watches.are_whole and not self._is_stopping
+
+    def _pass(self) -> bool:
+        if (term := self._lease.term) is not None and term != self._term:
+            self._term = term
+            self._watches.look_anew(self._memory)
+        self._watches.feed(self._memory, _now)
+        if not (self._may_write() and self._memory.knows(WATCHED)):
+            self.metrics.synced.set(0)
+            self.metrics.show_nothing()
+            return False
+        now = _now()
+        plan = plan_for(situation := self._memory.situation(now), now)
+        self.metrics.show_plan(situation, plan, now)
+        self.metrics.synced.set(1)
+        for act in self._herald.report(plan):
+            self.metrics.count(act.action, Result.REPORTED)
+        wanted = {act.node.name for act in plan.writes}
+        self._backoff = {name: each for name, each in self._backoff.items() if name in wanted}
+        if due := [act for act in plan.writes if self._backoff.get(act.node.name, (0, 0))[0] <= now.steady]:
+            return self._write(due[:_MOST_WRITES_A_PASS])
+        self._audit.offer(self._memory)
+        return False
+
+    def _write(self, acts: Sequence[Act]) -> bool:
+        self._audit.calm.clear()
+        outcomes = self._writer.write(acts, self._memory, self._may_write)
+        self._audit.calm.set()
+        for outcome in outcomes:
+            act, now = outcome.act, _now()
+            self.metrics.count(act.action, outcome.result)
+            if outcome.stored or outcome.may_have_landed:
+                self._memory.note_write(act, outcome.stored, now)
+            if outcome.stored:
+                self._herald.written(act)
+            # Also after a success: if something undoes each write at once, the two must not race.
+            delay = min(2 * self._backoff.get(act.node.name, (0, _TICK / 2))[1], _LONGEST_BACKOFF)
+            if outcome.result is Result.CONFLICT:
+                delay = min(delay, 1.0)
+            self._backoff[act.node.name] = (now.steady + delay, delay)
+        self._audit.offer(self._memory)
+        return len(acts) == _MOST_WRITES_A_PASS
+
+
+def _now() -> Now:
+    return Now(datetime.now(UTC).replace(microsecond=0), time.monotonic())
+
+
+def _keep_sending(queue: EventQueue) -> None:
+    while True:
+        queue.send()
+        time.sleep(_TICK)

@@ -1,0 +1,109 @@
+"""The watches. Each runs in a thread of its own, and queues what it learns for the one that plans."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from gpuwarden.controller.memory import AGENTS, Memory
+from gpuwarden.controller.steps import Now
+from gpuwarden.fleet.pods import AGENT_SELECTOR
+from gpuwarden.fleet.records import DRA_DRIVER, record_of
+from gpuwarden.fleet.resources import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, POLICIES, SLICES, Resource
+from kubeio.client import Client
+from kubeio.errors import ApiError, KubeError
+from kubeio.objects import Json
+from kubeio.tasks import end_process, supervise
+from kubeio.watch import Changed, Deleted, Event, Interrupted, Listed, list_and_watch
+from webhook.config import Config
+
+WATCHED = (NODES, PODS, DAEMON_SETS, CONFIG_MAPS, POLICIES, SLICES, AGENTS)
+# A cluster may lack these, and may gain them later.
+_OPTIONAL = (POLICIES, SLICES)
+_LOOK_AGAIN_AFTER = 30.0
+_SELECTORS = {
+    SLICES: {"fieldSelector": f"spec.driver={DRA_DRIVER}"},
+    AGENTS: {"labelSelector": AGENT_SELECTOR},
+}
+
+
+class Watches:
+    def __init__(self, client: Client, config: Config, own_namespace: str) -> None:
+        self._client, self._config = client, config
+        self._namespaces = dict.fromkeys((PODS, DAEMON_SETS, CONFIG_MAPS), config.operator_namespace)
+        self._namespaces[AGENTS] = own_namespace
+        self._news: SimpleQueue[tuple[Resource, object, Event]] = SimpleQueue()
+        self._current: dict[Resource, object] = {}
+        self._whole: set[object] = set()
+
+    @property
+    def are_whole(self) -> bool:
+        """As of now, where the memory may be a moment behind. Any thread may ask."""
+        return all(self._current.get(resource) in self._whole for resource in WATCHED)
+
+    def look_anew(self, memory: Memory) -> None:
+        """For a new leader. Its nodes must be listed after the last leader's last write."""
+        memory.forget(NODES)
+        for resource in [NODES] if self._current else WATCHED:
+            self._current[resource] = ticket = object()
+            supervise(resource.plural, partial(self._follow, resource, ticket), partial(self._end, ticket))
+
+    def feed(self, memory: Memory, clock: Callable[[], Now]) -> None:
+        """Hands over what has come so far."""
+        for _ in range(self._news.qsize()):
+            resource, ticket, event = self._news.get()
+            if ticket is not self._current[resource]:
+                continue
+            match event:
+                case Listed(items):
+                    memory.replace(resource, {item["name"]: item["record"] for item in items}, clock())
+                case Changed(item):
+                    memory.put(resource, item["name"], item["record"], clock())
+                case Deleted(item):
+                    memory.put(resource, item["name"], None, clock())
+                case Interrupted():
+                    memory.forget(resource)
+
+    def _follow(self, resource: Resource, ticket: object) -> None:
+        for event in self._events(resource):
+            if ticket is not self._current[resource]:
+                self._whole.discard(ticket)
+                return
+            if isinstance(event, Interrupted):
+                self._whole.discard(ticket)
+            self._news.put((resource, ticket, event))
+            if isinstance(event, Listed):
+                self._whole.add(ticket)
+
+    def _events(self, resource: Resource) -> Iterator[Event]:
+        keep = partial(_kept, DAEMON_SETS if resource is AGENTS else resource, self._config)
+        paths = [resource.path(version, self._namespaces.get(resource)) for version in resource.versions]
+        while True:
+            served = (each for each in paths if resource not in _OPTIONAL or self._may_be_served(each))
+            if (path := next(served, None)) is None:
+                yield Listed([])
+                time.sleep(_LOOK_AGAIN_AFTER)
+                continue
+            for event in list_and_watch(self._client, path, _SELECTORS.get(resource), keep=keep):
+                yield event
+                if resource in _OPTIONAL and _is_absent(event):
+                    break
+
+    def _may_be_served(self, path: str) -> bool:
+        try:
+            return self._client.find(f"{path}?limit=1") is not None
+        except KubeError:
+            return True
+
+    def _end(self, ticket: object) -> None:
+        if ticket in self._current.values():
+            end_process()
+
+
+def _is_absent(event: Event) -> bool:
+    return isinstance(event, Interrupted) and isinstance(event.error, ApiError) and event.error.status == 404
+
+
+def _kept(resource: Resource, config: Config, item: Json) -> dict[str, Any]:
+    return {"name": item["metadata"]["name"], "record": record_of(resource, item, config)}

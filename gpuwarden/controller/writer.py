@@ -1,0 +1,81 @@
+"""Sends a plan's writes, each under the version lock of the node as it was judged."""
+
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gpulabels.controller import COMPONENT
+from gpulabels.deploy import UNPAUSE_MANAGER
+from gpuwarden.controller.memory import Memory
+from gpuwarden.controller.sightings import grounds
+from gpuwarden.controller.steps import Act
+from gpuwarden.fleet.nodes import Node
+from gpuwarden.fleet.pods import OperandPod
+from gpuwarden.fleet.proofs import Scene
+from gpuwarden.fleet.release import node_path
+from gpuwarden.fleet.resources import PODS
+from kubeio.client import Client
+from kubeio.errors import ApiError, KubeError
+from kubeio.updates import patch_locked
+from webhook.config import Config
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 8
+# Less than a Lease's duration minus its renewal deadline, so that no write outlives the hold.
+_TIMEOUT = 4.0
+
+
+class Result(StrEnum):
+    WRITTEN = "written"
+    REPORTED = "reported"
+    CONFLICT = "conflict"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    act: Act
+    result: Result
+    stored: Node | None = None
+    may_have_landed: bool = False
+
+
+class Writer:
+    def __init__(self, client: Client, config: Config) -> None:
+        self._client, self._config = client.with_timeout(_TIMEOUT), config
+        self._pool = ThreadPoolExecutor(_AT_ONCE, "write")
+
+    def write(self, acts: Sequence[Act], memory: Memory, may_write: Callable[[], bool]) -> list[Outcome]:
+        """An act is dropped once `may_write` is false. `memory` must not change meanwhile."""
+        return list(filter(None, self._pool.map(lambda act: self._write(act, memory, may_write), acts)))
+
+    def _write(self, act: Act, memory: Memory, may_write: Callable[[], bool]) -> Outcome | None:
+        is_sent = False
+        try:
+            if may_write() and not self._is_still_proven(act, memory):
+                return Outcome(act, Result.CONFLICT)
+            if not may_write():
+                return None
+            # The policy warns of a lifted pause, unless it comes under the name that lifts on evidence.
+            params = {"fieldManager": UNPAUSE_MANAGER if act.pause else COMPONENT}
+            is_sent, node = True, act.node
+            stored = patch_locked(self._client, node_path(node.name), node.version, act.patch, params=params)
+        except KubeError as error:
+            log.warning("cannot write", extra={"node": act.node.name, "act": act.what, "cause": str(error)})
+            is_refused = isinstance(error, ApiError) and error.status < 500
+            return Outcome(act, Result.FAILED, may_have_landed=is_sent and not is_refused)
+        return Outcome(act, Result.WRITTEN, Node.of(stored)) if stored else Outcome(act, Result.CONFLICT)
+
+    def _is_still_proven(self, act: Act, memory: Memory) -> bool:
+        """The node's lock does not cover its pods, and their watch may lag, so a lift reads them again."""
+        if act.pause is None:
+            return True
+        path = PODS.path("v1", self._config.operator_namespace)
+        items = self._client.items(path, {"fieldSelector": f"spec.nodeName={act.node.name}"})
+        seen = memory.sightings[act.node.name]
+        pods = [OperandPod.of(item, self._config.writer_table) for item in items]
+        scene = Scene(act.node, pods, memory.policy, seen.has_seen_cc_end)
+        return grounds(act.pause, scene) == seen.pauses[act.pause].unchanged.fact

@@ -1,0 +1,128 @@
+"""What a new node still lacks before it should take work. No I/O."""
+
+from collections.abc import Iterator
+
+from gpulabels import keys
+from gpulabels.agent import HEALTHY_CONDITION
+from gpulabels.deploy import paused_keys
+from gpulabels.keys import number_in
+from gpulabels.managers import SUCCESS
+from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH, VM_VGPU
+from gpulabels.resources import SHARED_SUFFIX, WHOLE_GPU, is_gpu_resource
+from gpulabels.settings import MIG_DISABLED
+from gpuwarden.fleet.agent_checks import is_silent
+from gpuwarden.fleet.chain import PLUGINS
+from gpuwarden.fleet.layout_checks import offered_instead
+from gpuwarden.fleet.model import Fleet
+from gpuwarden.fleet.nodes import Node
+from gpuwarden.fleet.proofs import is_ready
+from gpuwarden.fleet.service import is_upgrading
+from webhook.findings import shown
+from webhook.policy.cluster_policy import may_run, runs, workload_of
+
+_DRIVER_OF = {CONTAINER: "driver", VM_PASSTHROUGH: "vfio-manager", VM_VGPU: "vgpu-manager"}
+
+
+def missing_on(node: Node, fleet: Fleet, expects_agent: bool) -> list[str]:
+    """Empty for a node that is ready. A test that cannot apply to the node is skipped."""
+    if node.ready is None or not node.is_ready:
+        return ["the node is not Ready"]
+    if not node.is_gpu_node:
+        return ["no GPU has been found on it"]
+    if fleet.catalog.policy and not node.is_managed:
+        return ["the operator has not labelled it"]
+    return [
+        *_driver(node, fleet),
+        *_changes(node, fleet),
+        *_layout(node, fleet),
+        *_resources(node, fleet),
+        *_plugin_config(node, fleet),
+        *_health(node, fleet, expects_agent),
+    ]
+
+
+def _driver(node: Node, fleet: Fleet) -> Iterator[str]:
+    policy = fleet.catalog.policy
+    operand = _DRIVER_OF[workload_of(node.labels, policy)]
+    pods = [pod for pod in (fleet.operand_pods[0] or {}).get(node.name, ()) if pod.operand == operand]
+    if not pods and runs(operand, node.labels, policy):
+        yield f"{operand} has no pod"
+    elif pods and not any(map(is_ready, pods)):
+        yield f"{operand} is not ready" + (f": {pods[0].trouble}" if pods[0].trouble else "")
+
+
+def _changes(node: Node, fleet: Fleet) -> Iterator[str]:
+    if is_upgrading(node):
+        yield "its driver is being upgraded"
+    paused = paused_keys(node.labels)
+    yield from (f"its operands are {pause}" for pause in paused)
+    yield from (f"the {each.owner} is at work" for each in fleet.managers_at_work(node) if each not in paused)
+
+
+def _layout(node: Node, fleet: Fleet) -> Iterator[str]:
+    labels, policy = node.labels, fleet.catalog.policy
+    # The operator starts a MIG manager only once it knows that the GPUs can be split.
+    name, state = labels.get(keys.MIG_CONFIG), labels.get(keys.MIG_CONFIG_STATE)
+    will_run = runs if name == MIG_DISABLED or not node.is_managed else may_run
+    if name and will_run("mig-manager", labels, policy):
+        if state != SUCCESS:
+            yield f"the MIG layout {shown(name)} is not applied: its state is {state or 'unset'}"
+        elif instead := offered_instead(node, fleet):
+            yield f"the MIG layout {shown(name)} is not in effect: the node offers {instead}"
+        elif runs("gpu-feature-discovery", labels, policy) and keys.GPU_PRODUCT not in labels:
+            yield f"GPU Feature Discovery has not yet described the MIG layout {shown(name)}"
+    state = labels.get(keys.VGPU_CONFIG_STATE)
+    if runs("vgpu-device-manager", labels, policy) and state != SUCCESS:
+        yield f"its vGPU config is not applied: its state is {state or 'unset'}"
+
+
+def _resources(node: Node, fleet: Fleet) -> Iterator[str]:
+    labels, policy, supply = node.labels, fleet.catalog.policy, fleet.supplies[node.name]
+    has_plugin = any(runs(plugin, labels, policy) for plugin in PLUGINS)
+    # Without an operator, some other plugin is meant to offer the GPUs.
+    if (node.is_managed and not has_plugin) or labels.get(ALL_OPERANDS) == "false":
+        return
+    if not supply.resources:
+        yield "it offers no GPU"
+    for name, (count, wanted) in supply.shortfall.items():
+        yield f"it offers only {count} of {wanted} {name}"
+
+
+def _plugin_config(node: Node, fleet: Fleet) -> Iterator[str]:
+    """The plugin reports no state, so its config shows only in the names and counts of its resources."""
+    name, config = fleet.catalog.plugin_config(node.labels)
+    if not name or not runs("device-plugin", node.labels, fleet.catalog.policy):
+        return
+    if name not in (fleet.catalog.names(keys.PLUGIN_CONFIG, node.name).names or ()):
+        yield f"the device plugin's config {shown(name)} does not exist"
+        return
+    if config.rejected:
+        yield f"the device plugin cannot start on its config {shown(name)}"
+        return
+    for resource, count in (fleet.supplies[node.name].resources or {}).items():
+        plain = resource.removesuffix(SHARED_SUFFIX)
+        replicas, devices = config.replicas.get(plain, 1), _devices(plain, node, fleet)
+        wanted = plain + SHARED_SUFFIX * (config.is_renamed and replicas > 1)
+        is_right = resource == wanted and (count == devices * replicas if devices else count % replicas == 0)
+        if is_gpu_resource(resource) and not is_right:
+            due = f"{devices * replicas} {wanted}" if devices else f"{replicas} {wanted} for each device"
+            offered = f"the node offers {count} {resource}"
+            yield f"the device plugin's config {shown(name)} gives {due}, and {offered}"
+
+
+def _devices(resource: str, node: Node, fleet: Fleet) -> int:
+    """How many there are before any is shared, or 0 if nothing says."""
+    is_split = node.labels.get(keys.MIG_CONFIG, MIG_DISABLED) != MIG_DISABLED
+    whole = fleet.supplies[node.name].present if resource == WHOLE_GPU and not is_split else 0
+    is_counted = keys.GPU_COUNT in node.labels or node.conditions
+    return number_in(node.labels, f"{resource}.count") or ((whole or 0) if is_counted else 0)
+
+
+def _health(node: Node, fleet: Fleet, expects_agent: bool) -> Iterator[str]:
+    if (health := node.conditions.get(HEALTHY_CONDITION)) is None:
+        if expects_agent and workload_of(node.labels, fleet.catalog.policy) != VM_PASSTHROUGH:
+            yield "its agent has not reported"
+    elif is_silent(node, fleet):
+        yield "its agent has fallen silent"
+    elif health.status != "True" and health.reason != "Passthrough":
+        yield f"{HEALTHY_CONDITION} is {health.status}: {health.message}"
