@@ -13,6 +13,7 @@ from tests.support.prometheus import Prometheus
 
 DCGM = "nvidia.com/gpu.deploy.dcgm"
 OPERATOR = account_user("gpu-operator")
+NO_CONTROLLER = {"controller": {"enabled": False}}
 
 
 def rules(values=EVERYTHING):
@@ -26,7 +27,7 @@ def test_each_alert_fires_for_its_cause_and_none_without(plane, tmp_path):
         agent.wait_for("True")
         values = {"certificates": {"builtIn": {"certLifetime": "1h"}}}
         ports = {"gpuwarden": webhook.port, "gpuwarden-agent": agent.port}
-        with Prometheus(tmp_path, render(EVERYTHING | values), ports) as prometheus:
+        with Prometheus(tmp_path, render(EVERYTHING | values | NO_CONTROLLER), ports) as prometheus:
             prometheus.wait_for_scrapes()
             prometheus.wait_for()
 
@@ -56,7 +57,7 @@ def test_an_agent_that_cannot_write_and_a_certificate_near_its_end(plane, tmp_pa
         agent.start()
         values = {"monitoring": EVERYTHING["monitoring"] | {"certificateWarningSeconds": 400_000_000}}
         ports = {"gpuwarden": webhook.port, "gpuwarden-agent": agent.port}
-        with Prometheus(tmp_path, render(values), ports) as prometheus:
+        with Prometheus(tmp_path, render(values | NO_CONTROLLER), ports) as prometheus:
             prometheus.wait_for_scrapes()
             summaries = prometheus.wait_for("AgentSilent", "CertificateExpiring")
     assert "pod-1" in summaries["GpuwardenCertificateExpiring"]
@@ -75,7 +76,10 @@ def test_the_warning_comes_after_a_renewal_was_due(certificates, seconds):
 
 def test_alerts_can_be_left_out_and_leave_with_their_part():
     monitoring = EVERYTHING["monitoring"] | {"disabledAlerts": ["GpuwardenWebhookDown"]}
-    names = [each["alert"] for each in rules({"monitoring": monitoring, "agent": {"enabled": False}})]
+    names = [
+        each["alert"]
+        for each in rules({"monitoring": monitoring, "agent": {"enabled": False}} | NO_CONTROLLER)
+    ]
     assert names == ["GpuwardenCertificateExpiring", "GpuwardenOperatorDenied"]
 
 

@@ -65,13 +65,80 @@
     description: A new release of the operator may have outgrown the guard. Set the rule that the log names to warn.
 {{- end }}
 
+{{- define "gpuwarden.alerts.controller" }}
+{{- $job := printf `job="%s/%s"` .Release.Namespace (include "gpuwarden.controllerName" .) }}
+{{- $modes := (include "gpuwarden.controller" . | fromYaml).modes }}
+{{- $count := "{{ $value }}" }}
+- alert: GpuwardenControllerHasNoLeader
+  expr: absent(gpuwarden_controller_synced{ {{- $job -}} } == 1)
+  for: 10m
+  labels: {severity: {{ ternary "critical" "warning" (has "enforce" (values $modes)) }}}
+  annotations:
+    summary: No replica of the controller both holds the Lease and sees the whole fleet.
+    description: No node is closed or opened, no pause is lifted, and the fleet's alerts are blind. Read its log.
+- alert: GpuwardenControllerCannotWrite
+  expr: sum(increase(gpuwarden_controller_actions_total{ {{- $job }},result="failed"}[5m])) > 0
+  for: 10m
+  labels: {severity: warning}
+  annotations:
+    summary: The controller's writes to nodes keep failing.
+    description: Its log names the node and the cause.
+- alert: GpuwardenQuarantineCapReached
+  expr: max(gpuwarden_controller_waiting_nodes{ {{- $job }},reason="cap"}) > 0
+  for: 1m
+  labels: {severity: critical}
+  annotations:
+    summary: More nodes have failed than maxNodes allows to be closed. {{ $count }} stay open.
+    description: Many failures at once often have one cause, such as a bad driver. Run gpuwarden status.
+- alert: GpuwardenQuarantineIsSoft
+  expr: max(gpuwarden_controller_closed_nodes{ {{- $job }},by="PreferNoSchedule"}) > 0
+  for: 1m
+  labels: {severity: warning}
+  annotations:
+    summary: Failed nodes have only a PreferNoSchedule taint, so they still take pods when the others are full.
+    description: >-
+      Add {key: status-taint.cluster-autoscaler.kubernetes.io/gpuwarden, operator: Exists} to the GPU Operator's values
+      daemonsets.tolerations (keep nvidia.com/gpu in that list) and node-feature-discovery.worker.tolerations, and to
+      spec.tolerations of each NVIDIADriver. gpuwarden doctor names the DaemonSets that lack it.
+- alert: GpuwardenNodeAwaitsPerson
+  expr: max by (reason) (gpuwarden_controller_waiting_nodes{ {{- $job }},reason=~"release|startup-overdue|unreadable-record"}) > 0
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: The controller leaves {{ $count }} nodes to a person ({{ "{{ $labels.reason }}" }}).
+    description: Run gpuwarden audit, or read the Events whose source is gpuwarden-controller.
+- alert: GpuwardenNodeOffersNoGPUs
+  expr: max(gpuwarden_fleet_nodes{ {{- $job }},state="not-serving"}) > 0
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: "{{ $count }} GPU nodes should offer GPUs and offer none."
+    description: Run gpuwarden status for the nodes and their causes.
+- alert: GpuwardenUpgradeStalled
+  expr: max(gpuwarden_fleet_findings{ {{- $job }},rule="upgrade-stalled",severity="fault"}) > 0
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: A driver upgrade is stalled.
+    description: Run gpuwarden audit to see what it waits for.
+- alert: GpuwardenAuditStale
+  expr: >-
+    max(gpuwarden_controller_synced{ {{- $job -}} }) == 1
+    unless time() - max(gpuwarden_fleet_audit_timestamp_seconds{ {{- $job -}} }) < 900
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: The controller's standing audit does not finish, so the fleet's metrics are old or missing.
+    description: Read the controller's log.
+{{- end }}
+
 {{- if .Values.monitoring.alerts }}
 {{- $known := list }}
 {{- $rules := list }}
-{{- range $component := list "agent" "webhook" }}
+{{- range $component := list "agent" "webhook" "controller" }}
 {{- range include (print "gpuwarden.alerts." $component) $ | fromYamlArray }}
 {{- $known = append $known .alert }}
-{{- if and (get $.Values $component).enabled (not (has .alert $.Values.monitoring.disabledAlerts)) }}
+{{- if and (include "gpuwarden.isEnabled" (list $ $component)) (not (has .alert $.Values.monitoring.disabledAlerts)) }}
 {{- $rules = append $rules . }}
 {{- end }}
 {{- end }}

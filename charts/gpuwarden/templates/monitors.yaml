@@ -1,6 +1,6 @@
 {{- if .Values.monitoring.podMonitors }}
-{{- range $component, $name := dict "webhook" (include "gpuwarden.fullname" .) "agent" (include "gpuwarden.agentName" .) }}
-{{- if (get $.Values $component).enabled }}
+{{- range $component, $name := dict "webhook" (include "gpuwarden.fullname" .) "agent" (include "gpuwarden.agentName" .) "controller" (include "gpuwarden.controllerName" .) }}
+{{- if include "gpuwarden.isEnabled" (list $ $component) }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

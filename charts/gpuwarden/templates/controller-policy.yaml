@@ -1,0 +1,105 @@
+{{- /* RBAC can only let the controller patch all of every node. This narrows it to what its modes call for. */}}
+{{- $controller := include "gpuwarden.controller" . | fromYaml }}
+{{- /* A policy on nodes slows every write a little, so there is none while the controller may not write. */}}
+{{- if and $controller.enabled (has "enforce" (values $controller.modes)) }}
+{{- $name := include "gpuwarden.controllerName" . }}
+{{- $closes := eq $controller.modes.quarantine "enforce" }}
+{{- $cordons := and $closes (eq (dig "method" "taint" $controller.settings.quarantine) "cordon") }}
+{{- $quarantine := "status-taint.cluster-autoscaler.kubernetes.io/gpuwarden" }}
+{{- $startup := "startup-taint.cluster-autoscaler.kubernetes.io/gpuwarden" }}
+{{- $ownTaints := concat (ternary (list $quarantine) list $closes) (ternary (list $startup) list (eq $controller.modes.startup "enforce")) }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "gpuwarden.labels" . | nindent 4 }}
+    app.kubernetes.io/component: controller
+spec:
+  {{- /* Safe for everyone else: the match condition cannot fail, and nothing more is evaluated for them. */}}
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      {{- /* It has no right to nodes/status, so heartbeats are spared. */}}
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [nodes]
+  matchConditions:
+    - name: written-by-the-controller
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
+  variables:
+    {{- range $variable, $field := dict "Labels" "metadata.?labels" "Annotations" "metadata.?annotations" "Spec" "?spec" }}
+    - name: live{{ $variable }}
+      expression: dyn(oldObject).{{ $field }}.orValue({})
+    - name: sent{{ $variable }}
+      expression: dyn(object).{{ $field }}.orValue({})
+    - name: changed{{ $variable }}
+      expression: |-
+        variables.sent{{ $variable }}.filter(k,
+          !(k in variables.live{{ $variable }}) || variables.live{{ $variable }}[k] != variables.sent{{ $variable }}[k]) +
+        variables.live{{ $variable }}.filter(k, !(k in variables.sent{{ $variable }}))
+    {{- end }}
+    - name: liveTaints
+      expression: variables.liveSpec.?taints.orValue([])
+    - name: sentTaints
+      expression: variables.sentSpec.?taints.orValue([])
+    - name: foreignLabels
+      {{- if eq $controller.modes.pauses "enforce" }}
+      {{- $live := "variables.liveLabels[k].split('_')" }}
+      {{- $sent := "variables.sentLabels[k].split('_')" }}
+      {{- $isPause := "w.matches('^paused-for-(mig-change|vgpu-change|cc-mode-change|driver-upgrade)$')" }}
+      {{- $setting := printf "filter(w, w != 'true' && !%s).join('_').findAll('[A-Za-z0-9]+')" $isPause }}
+      {{- /* A lift adds no pause, takes one away, and keeps the setting. A bare pause stands for `true`. */}}
+      expression: |-
+        variables.changedLabels.filter(k, !(
+          k.startsWith('nvidia.com/gpu.deploy.') && k in variables.liveLabels && k in variables.sentLabels &&
+          variables.sentLabels[k] != '' &&
+          {{ $live }}.exists(w, {{ $isPause }} && !(w in {{ $sent }})) &&
+          {{ $sent }}.all(w, !{{ $isPause }} || w in {{ $live }}) &&
+          {{ $live }}.{{ $setting }} ==
+          {{ $sent }}.{{ $setting }}))
+      {{- else }}
+      expression: variables.changedLabels
+      {{- end }}
+    - name: foreignAnnotations
+      expression: variables.changedAnnotations.filter(k, k != 'gpuwarden.dev/controller')
+  validations:
+    - expression: "!('gpuwarden.dev/hands-off' in variables.liveAnnotations)"
+      reason: Forbidden
+      message: the controller may not write a node that is annotated gpuwarden.dev/hands-off
+    - expression: size(variables.foreignLabels) == 0
+      reason: Forbidden
+      messageExpression: "'the controller may not make this change to the label ' + variables.foreignLabels[0]"
+    - expression: size(variables.foreignAnnotations) == 0
+      reason: Forbidden
+      messageExpression: "'the controller may not change the annotation ' + variables.foreignAnnotations[0]"
+    - expression: |-
+        variables.sentTaints.filter(t, !(t.key in {{ toJson $ownTaints }})) ==
+        variables.liveTaints.filter(t, !(t.key in {{ toJson $ownTaints }}))
+      reason: Forbidden
+      message: the controller may change only its own taints, and only those whose mode is enforce
+    - expression: |-
+        variables.sentTaints.all(t, t in variables.liveTaints ||
+          (t.key == '{{ $quarantine }}' && t.effect != 'NoExecute'))
+      reason: Forbidden
+      message: the controller may add only its quarantine taint, and never with NoExecute
+    - expression: |-
+        variables.changedSpec.all(k, k == 'taints'
+          {{- if $cordons }} || (k == 'unschedulable' && k in variables.sentSpec){{ end }}) &&
+        dyn(object).metadata.?ownerReferences == dyn(oldObject).metadata.?ownerReferences &&
+        dyn(object).metadata.?finalizers == dyn(oldObject).metadata.?finalizers
+      reason: Forbidden
+      message: the controller may not {{ ternary "uncordon" "cordon or uncordon" $cordons }} a node, or change the rest of its spec, its owners or its finalizers
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "gpuwarden.labels" . | nindent 4 }}
+    app.kubernetes.io/component: controller
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}

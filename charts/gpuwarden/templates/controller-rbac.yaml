@@ -1,0 +1,74 @@
+{{- define "gpuwarden.rules.controller" }}
+{{- $modes := (include "gpuwarden.controller" . | fromYaml).modes }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch{{ if has "enforce" (values $modes) }}, patch{{ end }}]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [list, watch]
+- apiGroups: [nvidia.com]
+  resources: [clusterpolicies]
+  verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices]
+  verbs: [list, watch]
+{{- if eq .Values.rbac.configMaps "cluster" }}
+{{- include "gpuwarden.rules.configMaps" . }}
+{{- end }}
+{{- /* Only the standing audit reads the rest. */}}
+- apiGroups: [nvidia.com]
+  resources: [nvidiadrivers]
+  verbs: [list]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
+- apiGroups: [karpenter.sh]
+  resources: [nodepools]
+  verbs: [list]
+- apiGroups: [machine.openshift.io]
+  resources: [machinesets]
+  verbs: [list]
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machinedeployments, machinesets]
+  verbs: [list]
+{{- end }}
+
+{{- define "gpuwarden.rules.controllerEvents" }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "gpuwarden.rules.lease" }}
+{{- /* RBAC cannot hold `create` to a name. */}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "gpuwarden.controllerName" . }}]
+  verbs: [get, patch]
+{{- end }}
+
+{{- $controller := include "gpuwarden.controller" . | fromYaml }}
+{{- if $controller.enabled }}
+{{- $name := include "gpuwarden.controllerName" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "gpuwarden.metadata" (list . $name "controller") | nindent 2 }}
+{{- include "gpuwarden.grant" (dict "root" . "account" $name "name" $name
+  "rules" (include "gpuwarden.rules.controller" .)) }}
+{{- include "gpuwarden.grant" (dict "root" . "account" $name "name" (print $name "-lease")
+  "namespace" .Release.Namespace "rules" (include "gpuwarden.rules.lease" .)) }}
+{{- /* A node's Events are kept in the namespace `default`. */}}
+{{- include "gpuwarden.grant" (dict "root" . "account" $name "name" (print $name "-events")
+  "namespace" "default" "rules" (include "gpuwarden.rules.controllerEvents" .)) }}
+{{- if eq .Values.rbac.configMaps "operatorNamespace" }}
+{{- include "gpuwarden.grant" (dict "root" . "account" $name "name" (print $name "-configs")
+  "namespace" .Values.operatorNamespace "rules" (include "gpuwarden.rules.configMaps" .)) }}
+{{- end }}
+{{- end }}
