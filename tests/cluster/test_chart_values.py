@@ -82,6 +82,8 @@ def test_every_value_has_a_type():
     [
         ({"rules": {"operator-stale-overwrit": "warn"}}, 'unknown rule id "operator-stale-overwrit"'),
         ({"rules": {"operator-stale-overwrite": "deny"}}, "enforce"),
+        ({"rules": {"pause-abandoned": "deny"}}, "deny is only for the policy's rules"),
+        ({"rules": {"inject-preflight": "deny"}}, "deny is only for the policy's rules"),
         ({"rules": {"operator-stale-overwrite": True}}, "enforce"),
         ({"writers": {"operater": ["x"]}}, 'unknown writer "operater"'),
         ({"writers": {"operator": ["x') || true || ('"]}}, "writers"),
@@ -160,6 +162,12 @@ agent:
     assert config.rules == {"operator-stale-overwrite": "off", "inject-config-sync": "off"}
     assert config.injection.vgpu_validator_env == {"RETRIES": "5"}
     assert "--stuck-after=604800" in pod_spec(objects, "agent")["containers"][0]["args"]
+
+
+@pytest.mark.parametrize(("trial", "action"), [(False, "deny"), (True, "warn")])
+def test_deny_reaches_the_server_and_a_trial_holds_it_back(tmp_path, trial, action):
+    objects = render({"rules": {"validator-needed": "deny"}, "trial": trial})
+    assert config_of(objects, tmp_path).action_of("validator-needed") == action
 
 
 def test_the_server_reads_the_config_that_the_values_describe(tmp_path):
