@@ -227,7 +227,50 @@ MIG_PAUSED = {
             ["validator-needed"],
         ),
         ({D + "operands": None}, {D + "operands": "false", D + "sandbox-validator": "false"}, []),
+        ({D + "device-plugin": None}, MIG_PAUSED, ["operand-on-in-change"]),
+        ({D + "device-plugin": ""}, MIG_PAUSED, ["operand-on-in-change"]),
+        ({D + "device-plugin": None}, MIG_PAUSED | {D + "dra-driver": "true"}, []),
+        ({D + "container-toolkit": None}, MIG_PAUSED, []),
+        (
+            {D + "operands": None},
+            {D + "operands": "false", MIG + ".state": "pending"},
+            ["operand-on-in-change"],
+        ),
+        ({D + "dcgm": None}, {D + "dcgm": "false"} | VALIDATOR_OFF, ["validator-needed"]),
+        ({D + "dcgm": None}, {D + "dcgm": "true"} | VALIDATOR_OFF, []),
+        ({D + "dcgm": None, D + "operator-validator": None}, {D + "dcgm": "false"} | VALIDATOR_OFF, []),
     ],
 )
 def test_what_a_write_does_in_mid_change(patch, live, expected):
     assert rules(patch, live, {}) == expected
+
+
+@pytest.mark.parametrize(
+    ("live", "spec", "severity"),
+    [
+        ({}, {}, "fault"),
+        ({D + "mig-manager": "paused-for-driver-upgrade"}, {}, "fault"),
+        ({D + "mig-manager": "false"}, {}, "warning"),
+        ({D + "operands": "false"}, {}, "warning"),
+        ({}, {"migManager": {"enabled": False}}, "warning"),
+    ],
+)
+def test_a_name_is_certainly_wrong_only_where_the_operators_manager_reads_it(live, spec, severity):
+    catalog = Catalog(
+        ClusterPolicy.active([cluster_policy(spec)]), {"gpu-1-mig-config": offer_of(OWN_MIG)}.get
+    )
+    flaws = brought_in(LabelWrite(live, live | {MIG: "our-own"}), "gpu-1", catalog)
+    assert [flaw.severity for flaw in flaws if flaw.rule == "unknown-config"] == [severity]
+
+
+@pytest.mark.parametrize(("count", "kept", "severity"), [(5000, 5000, "fault"), (5001, 0, "unchecked")])
+def test_a_config_map_of_too_many_keys_is_neither_kept_nor_accused(count, kept, severity):
+    offer = offer_of(config_map("dp", {f"key-{number}": "" for number in range(count)}))
+    catalog = Catalog(ClusterPolicy.active([cluster_policy(WITH_MAP)]), {"dp": offer}.get)
+    [flaw] = brought_in(LabelWrite(CONTAINER_NODE, CONTAINER_NODE | {PLUGIN: "other"}), "gpu-1", catalog)
+    assert (len(offer.keys), len(offer.texts), flaw.rule, flaw.severity) == (
+        kept,
+        kept,
+        "unknown-config",
+        severity,
+    )

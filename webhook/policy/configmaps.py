@@ -14,6 +14,8 @@ _MANAGER_FILE = "config.yaml"
 _MANAGER_LISTS = ("mig-configs", "vgpu-configs")
 # Any ConfigMap may become the device plugin's, so the text of each is kept, unless it is large.
 _MOST_KEPT_CHARACTERS = 16 * 2**10
+# One for each node of the largest cluster. Short keys take eight times their length in memory.
+_MOST_KEPT_KEYS = 5000
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Offer:
     layouts: Mapping[str, Layout]
     entries: Mapping[str, Entries] = field(default_factory=dict)
     texts: Mapping[str, str] = field(default_factory=dict)
+    has_too_many_keys: bool = False
+    """Then `keys` is empty, and says nothing."""
 
 
 # Nodes of one model have equal generated ConfigMaps, so thousands are parsed once and share one `Offer`.
@@ -35,7 +39,8 @@ _SHARED: WeakValueDictionary[bytes, Offer] = WeakValueDictionary()
 def offer_of(config_map: Json) -> Offer:
     data = {str(key): str(text or "") for key, text in mapping(config_map, "data").items()}
     keys = tuple(sorted([*data, *map(str, mapping(config_map, "binaryData"))]))
-    texts = data if sum(map(len, data.values())) <= _MOST_KEPT_CHARACTERS else {}
+    is_small = len(keys) <= _MOST_KEPT_KEYS and sum(map(len, data.values())) <= _MOST_KEPT_CHARACTERS
+    texts = data if is_small else {}
     lists = data.get(_MANAGER_FILE, "")
     lists = lists if any(name in lists for name in _MANAGER_LISTS) else ""
     digest = hashlib.sha256(ascii((keys, texts, lists)).encode()).digest()
@@ -52,4 +57,6 @@ def _parse(keys: tuple[str, ...], lists: str, texts: Mapping[str, str]) -> Offer
     mig, vgpu = (mapping(document, name) for name in _MANAGER_LISTS)
     entries = {str(name): tuple(map(Entry.of, listed(each))) for name, each in mig.items()}
     layouts = {name: kind_of(each) for name, each in entries.items()}
-    return Offer(keys, tuple(layouts) or None, tuple(map(str, vgpu)) or None, layouts, entries, texts)
+    too_many = len(keys) > _MOST_KEPT_KEYS
+    mig_names, vgpu_names = tuple(layouts) or None, tuple(map(str, vgpu)) or None
+    return Offer(() if too_many else keys, mig_names, vgpu_names, layouts, entries, texts, too_many)

@@ -1,6 +1,7 @@
 """Rules on the labels that name a MIG, device plugin or vGPU config."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpulabels.keys import (
     CC_MODE,
@@ -11,13 +12,13 @@ from gpulabels.keys import (
     VGPU_CONFIG,
     Labels,
 )
-from gpulabels.operands import ALL_OPERANDS
+from gpulabels.operands import ALL_OPERANDS, setting_of
 from gpulabels.settings import CONFIG_KEYS, MIG_DISABLED
 from kubeio.logs import shorten
 from webhook.findings import shown
 from webhook.outcomes import Severity
 from webhook.policy.catalog import Catalog, NameList
-from webhook.policy.cluster_policy import READER_OF, may_run, runs
+from webhook.policy.cluster_policy import READER_OF, ClusterPolicy, may_run, runs
 from webhook.policy.flaws import Flaw, flaw
 from webhook.policy.mig import mig_flaws
 from webhook.policy.spelling import nearest
@@ -42,9 +43,11 @@ def _unusable_map(key: str, labels: Labels, node: str | None, catalog: Catalog) 
     name = catalog.policy and catalog.policy.config_maps.get(key)
     if not name or catalog.doubt or not catalog.has_all_maps or catalog.names(key, node).names:
         return None
-    if catalog.offer(name) is None:
+    if (offer := catalog.offer(name)) is None:
         state, cure = "is not in the operator's namespace", "create it there"
     elif key == PLUGIN_CONFIG:
+        if offer.has_too_many_keys:
+            return None
         state, cure = "is empty", "give it one key for each config"
     else:
         section = "mig-configs" if key == MIG_CONFIG else "vgpu-configs"
@@ -64,9 +67,18 @@ def _named_config(key: str, name: str, labels: Labels, node: str | None, catalog
             cure = "name one in ClusterPolicy's devicePlugin.config.name, or remove the label"
             yield flaw(PolicyRule.CONFIG_UNREAD, key, name, problem, cure, {key: None})
             return
-    yield from _unknown_name(key, name, offered)
+    doubt = offered.doubt or _why_unread(READER_OF[key], labels, policy)
+    yield from _unknown_name(key, name, replace(offered, doubt=doubt))
     if key == MIG_CONFIG:
         yield from mig_flaws(labels, name, offered, catalog)
+
+
+def _why_unread(reader: str, labels: Labels, policy: ClusterPolicy | None) -> str:
+    """Where the operator's manager has been switched off, one of the user's own may read the label."""
+    is_off = labels.get(ALL_OPERANDS) == "false" or setting_of(labels, reader) not in ("", "true")
+    if is_off or (policy and policy.why_disabled(reader)):
+        return f"the operator's {reader} is off here, and another may have its own list"
+    return ""
 
 
 def _unknown_name(key: str, name: str, offered: NameList) -> Iterator[Flaw]:

@@ -6,7 +6,7 @@ from gpulabels import keys
 from gpulabels.deploy import DeployValue, paused_keys
 from gpulabels.keys import DEPLOY_PREFIX, deploy_key
 from gpulabels.managers import AWAITED_BY, MANAGERS, at_work
-from gpulabels.operands import ALL_OPERANDS, WAITERS_OF, is_on
+from gpulabels.operands import ALL_OPERANDS, WORKLOAD_OPERANDS, is_on, setting_of
 from kubeio.logs import shorten
 from webhook.outcomes import Severity
 from webhook.policy.cluster_policy import ClusterPolicy, may_run, runs, workload_of
@@ -16,12 +16,28 @@ from webhook.review import LabelWrite
 from webhook.rules import PolicyRule
 
 _MOST_PODS_NAMED = 5
+_KEY_OF = {operand: deploy_key(operand) for operand in WORKLOAD_OPERANDS}
 
 
 def move_flaws(write: LabelWrite, policy: ClusterPolicy | None) -> Iterator[Flaw]:
     yield from _lifted_pauses(write)
-    yield from _switched_on_in_change(write, policy)
-    yield from _stranded_on_return(write, policy)
+    refilled = _refilled(write, policy)
+    yield from _switched_on_in_change(write, refilled, policy)
+    yield from _stranded_on_return(write, refilled, policy)
+
+
+def _refilled(write: LabelWrite, policy: ClusterPolicy | None) -> dict[str, str]:
+    """The labels that the operator will set to `true`, because this write removes what kept them off."""
+    live, sent = write.live, write.sent
+    were_all_off = live.get(ALL_OPERANDS) == "false"
+    return {
+        key: "true"
+        for operand, key in _KEY_OF.items()
+        if not sent.get(key)
+        and (were_all_off or setting_of(live, operand) not in ("", "true"))
+        and may_run(operand, sent, policy)
+        and (operand != "mig-manager" or sent.get(keys.MIG_CAPABLE) == "true")
+    }
 
 
 def _lifted_pauses(write: LabelWrite) -> Iterator[Flaw]:
@@ -40,17 +56,18 @@ def _may_start(value: str) -> bool:
     return value in ("true", "") or bool(DeployValue.parse(value).pauses)
 
 
-def _switched_on_in_change(write: LabelWrite, policy: ClusterPolicy | None) -> Iterator[Flaw]:
+def _switched_on_in_change(
+    write: LabelWrite, refilled: keys.Labels, policy: ClusterPolicy | None
+) -> Iterator[Flaw]:
+    coming = {**write.sent, **refilled}
     switched_on = [
         key.removeprefix(DEPLOY_PREFIX)
-        for key, value in write.sent.items()
+        for key, value in coming.items()
         if value == "true" and write.live.get(key) != value and "paused" not in write.live.get(key, "")
     ]
     for pause in sorted(at_work(write.live)) if switched_on else ():
         has_stopped = write.live.get(MANAGERS[pause].state_key) in MANAGERS[pause].final_states
-        awaited = [
-            name for name in AWAITED_BY[pause] if name in switched_on and runs(name, write.sent, policy)
-        ]
+        awaited = [name for name in AWAITED_BY[pause] if name in switched_on and runs(name, coming, policy)]
         if awaited and not has_stopped:
             problem = (
                 f"this starts {', '.join(awaited)} while the {pause.owner} may be waiting for that pod "
@@ -60,20 +77,15 @@ def _switched_on_in_change(write: LabelWrite, policy: ClusterPolicy | None) -> I
             yield flaw(PolicyRule.OPERAND_ON_IN_CHANGE, deploy_key(awaited[0]), pause, problem, cure)
 
 
-def _stranded_on_return(write: LabelWrite, policy: ClusterPolicy | None) -> Iterator[Flaw]:
-    """Once the operands are allowed again, the operator fills in their labels, and keeps each `false`."""
-    if write.live.get(ALL_OPERANDS) != "false" or write.sent.get(ALL_OPERANDS) == "false":
+def _stranded_on_return(
+    write: LabelWrite, refilled: keys.Labels, policy: ClusterPolicy | None
+) -> Iterator[Flaw]:
+    """The operator fills in the labels of the operands that return, and keeps a validator's `false`."""
+    if not refilled:
         return
     reported = {each.key for each in validator_flaws(write.sent, policy)}
-    returning = {
-        deploy_key(operand): "true"
-        for waiters in WAITERS_OF.values()
-        for operand in waiters
-        if may_run(operand, write.sent, policy)
-        and (operand != "mig-manager" or write.sent.get(keys.MIG_CAPABLE) == "true")
-    }
     yield from (
-        each for each in validator_flaws({**write.sent, **returning}, policy) if each.key not in reported
+        each for each in validator_flaws({**write.sent, **refilled}, policy) if each.key not in reported
     )
 
 
