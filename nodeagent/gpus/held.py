@@ -85,13 +85,7 @@ def _is_disproved(held: _Held, gpus: Sequence[Gpu], findings: Sequence[Located])
 
 
 def _has_answered(gpu: Gpu, query: Query) -> bool:
-    answers = {
-        Query.RECOVERY: gpu.recovery_action,
-        Query.REMAPS: gpu.remapped_rows,
-        Query.SRAM: gpu.sram_threshold_exceeded,
-        Query.FABRIC: gpu.fabric,
-    }
-    return answers[query] is not None and not _waits(gpu, query)
+    return gpu.health_answers[query] is not None and not _waits(gpu, query)
 
 
 def _waits(gpu: Gpu, query: Query) -> bool:

@@ -100,6 +100,19 @@ class Gpu(Struct, rename="camel"):
     slowdown: list[str] | None = None
 
     @property
+    def health_answers(self) -> dict[Query, object]:
+        return {
+            Query.RECOVERY: self.recovery_action,
+            Query.REMAPS: self.remapped_rows,
+            Query.SRAM: self.sram_threshold_exceeded,
+            Query.FABRIC: self.fabric,
+            Query.ECC: self.ecc_uncorrected,
+            Query.TEMPERATURE: self.temperature_celsius,
+            Query.SLOWDOWN: self.slowdown,
+            Query.RETIRED_PAGES: self.retired_pages,
+        }
+
+    @property
     def title(self) -> str:
         known = ", ".join(filter(None, (self.uuid, self.pci_address)))
         name = "A GPU" if self.index is None else f"GPU {self.index}"

@@ -121,12 +121,12 @@ def _failing_in_time(finding: Finding) -> Finding:
 
 def _is_wedged(gpu: Gpu) -> bool:
     """The driver answers for a GPU's identity from its own memory, so only the other answers show life."""
-    answers = (
-        *(gpu.recovery_action, gpu.remapped_rows, gpu.sram_threshold_exceeded, gpu.fabric, gpu.slowdown),
-        *(gpu.ecc_uncorrected, gpu.temperature_celsius, gpu.retired_pages),
-    )
-    silent = sum(error in _SILENCE for error in gpu.errors.values())
-    return silent >= max(_FEWEST_WEDGED_QUERIES, sum(answer is not None for answer in answers))
+    answers = gpu.health_answers
+    answered = sum(answer is not None for answer in answers.values())
+    silent = {query for query, error in gpu.errors.items() if error in _SILENCE}
+    if not answered and len(silent & answers.keys()) > 1:  # A consumer card supports only two of them.
+        return True
+    return len(silent) >= max(_FEWEST_WEDGED_QUERIES, answered)
 
 
 def _call_failure(query: Query, error: str, detail: str = "") -> Finding | None:

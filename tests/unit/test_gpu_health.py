@@ -131,6 +131,19 @@ def test_a_wedged_gpu_fails_at_the_second_probe_but_not_one_that_mostly_answers(
     assert verdicts(Judge(), mostly, mostly) == ["healthy"] * 2
 
 
+@pytest.mark.parametrize(
+    ("silent", "verdict"),
+    [
+        ([Query.TEMPERATURE, Query.SLOWDOWN], "failed"),
+        ([Query.TEMPERATURE], "healthy"),
+        ([Query.TEMPERATURE, Query.MINOR_NUMBER], "healthy"),
+    ],
+)
+def test_a_card_that_supports_two_health_queries_is_wedged_when_both_are_silent(silent, verdict):
+    seen = probe(card("a", errors=dict.fromkeys(silent, "UNKNOWN")))
+    assert verdicts(Judge(), seen, seen)[-1] == verdict
+
+
 @pytest.mark.parametrize("silence", [SILENT, INIT_UNKNOWN])
 def test_silence_fails_after_10_minutes_in_which_the_driver_should_have_answered(silence):
     def at(*times, settled=True):
