@@ -13,7 +13,7 @@ from nodeagent.monitor.clock import SteadyClock
 from nodeagent.monitor.devices import clearance
 from nodeagent.monitor.http import Answer, Queries, Routes
 from nodeagent.monitor.metrics import exposition
-from nodeagent.monitor.pod_resources import PodResources
+from nodeagent.monitor.pod_resources import PodResources, load_client
 from nodeagent.monitor.state import State
 
 # Well above a pass in which every request runs into its timeout.
@@ -38,6 +38,11 @@ class Answers:
     def note_pass(self) -> None:
         """The agent's main loop still runs."""
         self._last_pass = time.monotonic()
+
+    def prepare_for_pods(self) -> None:
+        """On a busy node, loading the kubelet's client could use up the first pod's time, and so stop it."""
+        if self._node_verdict()["verdict"] is Verdict.FAILED:
+            load_client()
 
     def _loop_has_stopped(self) -> bool:
         return time.monotonic() - self._last_pass > _WEDGED_SECONDS

@@ -167,6 +167,7 @@ class Agent:
             self._clock_file.save(clocks.for_file(self._clock))
             result = writer.write(node, update) if node and update else None
             writer.send_events()
+            self._answers.prepare_for_pods()
             if result is None:
                 self._wake_writer.wait(self._tick)
                 continue

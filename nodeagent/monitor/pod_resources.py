@@ -4,12 +4,17 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from types import ModuleType
 
 from nodeagent.monitor.devices import Device
 
 # The check waits 2 s for the agent.
 _ANSWER_SECONDS = 1.5
 _SHORTEST_GAP = 0.1
+
+
+def load_client() -> ModuleType:
+    return import_module("nodeagent.monitor.kubelet")
 
 
 class PodResources:
@@ -25,7 +30,7 @@ class PodResources:
         try:
             async with asyncio.timeout(_ANSWER_SECONDS), self._turn:
                 if self._asked_at < arrived:
-                    kubelet = await asyncio.to_thread(import_module, "nodeagent.monitor.kubelet")
+                    kubelet = await asyncio.to_thread(load_client)
                     await asyncio.sleep(self._tried_at + _SHORTEST_GAP - time.monotonic())
                     self._tried_at = time.monotonic()
                     self._pods = await kubelet.list_devices(self._socket_path)

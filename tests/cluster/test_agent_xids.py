@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -152,6 +153,16 @@ def test_a_storm_makes_one_write_and_one_event_for_each_fault(agent):
     counted(agent, 60_000)
     more_probes(agent)
     assert writes(agent) == before
+
+
+def test_the_kubelets_client_is_loaded_at_a_failure_and_before_any_pod_asks(agent):
+    def has_protobuf():
+        return "google/_upb" in Path(f"/proc/{agent.process.pid}/maps").read_text()
+
+    started(agent)
+    assert not has_protobuf()
+    agent.nvml.xid(GPUS[1], 79)
+    wait_until(has_protobuf, "the client to be loaded")
 
 
 def test_a_new_boot_clears_it(agent):
