@@ -51,6 +51,13 @@ class Model:
         sizes = (self.gigabytes * eighths / 8 for eighths in _EIGHTHS[self.slices].get(int(match[1]), ()))
         return any(abs(int(match[2]) - size) <= 0.09 * size for size in sizes)
 
+    def room_for(self, profile: str) -> int:
+        """How many instances of a plain profile fit on one GPU, or 0 if that is not known."""
+        match = re.fullmatch(r"([1-7])g\.([1-9]\d{0,3})gb", profile)
+        if not match or not self.has(profile):
+            return 0
+        return min(self.slices // int(match[1]), round(self.gigabytes / int(match[2])))
+
 
 def as_published(profile: str) -> str:
     """As it stands in labels and resource names, which cannot hold a `+`."""

@@ -11,6 +11,7 @@ from gpuwarden.fleet.nodes import Condition, Node
 from gpuwarden.fleet.pauses import Owner
 from gpuwarden.fleet.pods import AGENT_SELECTOR
 from gpuwarden.fleet.problems import Problem, problem, warning
+from gpuwarden.fleet.service import State, service_of
 from webhook.rules import AuditRule
 
 _SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
@@ -31,6 +32,8 @@ def _health(node: Node, health: Condition, fleet: Fleet) -> Iterator[Problem]:
     if health.status == "False":
         yield problem(AuditRule.GPU_UNHEALTHY, node.name, message, fleet.cures.kubectl("cordon", node.name))
     elif health.status != "True" and health.reason not in _NOT_PROBED:
+        if health.reason == "DriverNotReady" and _is_starting(node, fleet):
+            return
         command = _pods_on(node, fleet, "-n", fleet.cures.namespace)
         yield warning(AuditRule.GPU_UNHEALTHY, node.name, message, command)
     elif health.status == "True" and health.reason not in ("Healthy", ""):
@@ -68,11 +71,15 @@ def absent_agents(survey: Fleet) -> Iterator[Problem]:
     if without and not survey.has_agents:
         survey.could_not_check("GPU health and missing agents", "no gpuwarden agent was found")
         return
-    for node in without:
+    for node in (each for each in without if not _is_starting(each, survey)):
         message = "no agent has reported from this GPU node: look at its pod, or at the DaemonSet's selector"
         yield problem(
             AuditRule.AGENT_MISSING, node.name, message, _pods_on(node, survey, "-A", "-l", AGENT_SELECTOR)
         )
+
+
+def _is_starting(node: Node, fleet: Fleet) -> bool:
+    return service_of(node, fleet).state is State.STARTING
 
 
 def _has_gpu(node: Node) -> bool:

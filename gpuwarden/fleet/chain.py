@@ -42,6 +42,10 @@ _VALIDATORS = tuple(WAITERS_OF)
 PLUGINS = ("device-plugin", "dra-driver", "sandbox-device-plugin", "kata-sandbox-device-plugin")
 # Their pods stay while they change a node, and the others' do not work then.
 _MANAGERS = ("driver", "mig-manager", "vgpu-device-manager", *_VM_HOST)
+# No GPU on offer depends on these.
+_MONITORS = ("dcgm", "dcgm-exporter", "node-status-exporter", "dcgm-dra", "dcgm-exporter-dra")
+# No earlier link can cause these.
+_OWN_SYMPTOMS = (Symptom.CANNOT_PULL, Symptom.UNSCHEDULABLE)
 # The kubelet's back-off makes this many take as long as the grace.
 _RESTARTS_PAST_GRACE = 8
 
@@ -53,16 +57,26 @@ class Link:
     """None if it has none."""
     waiting: list[str] = field(default_factory=list)
     """The operands that wait for it."""
+    lacks_host_driver: bool = False
+    """It waits for a driver, and the operator runs none on this node."""
 
     @property
     def trouble(self) -> Trouble | None:
         return self.pod.trouble if self.pod else None
 
     @property
+    def symptom(self) -> Symptom | None:
+        return self.trouble.symptom if self.trouble else None
+
+    @property
     def is_late_step(self) -> bool:
         return (
             self.operand in _VALIDATORS and self.trouble is not None and self.trouble.container in _LATE_STEPS
         )
+
+    @property
+    def is_manager(self) -> bool:
+        return self.operand in _MANAGERS
 
     @property
     def stops_gpus(self) -> bool:
@@ -72,15 +86,19 @@ class Link:
     @property
     def stops_upgrade(self) -> bool:
         """An upgrade ends when the new driver and the validator are ready."""
-        return self.stops_gpus or self.operand == "operator-validator"
+        return self.stops_gpus or self.operand in ("operator-validator", "dra-validator")
 
     @property
     def brief(self) -> str:
         """The same for every node that has this fault."""
-        return f"{self.operand} {self.trouble.symptom if self.trouble else 'has no pod'}"
+        if self.lacks_host_driver:
+            return f"{self.operand} finds no driver on the host, and the operator installs none"
+        return f"{self.operand} {self.symptom or 'has no pod'}"
 
     def __str__(self) -> str:
         what = f"{self.operand}: {self.trouble}" if self.trouble else f"{self.operand} is on, and has no pod"
+        if self.lacks_host_driver:
+            what += ", as it needs a driver on the host: the operator installs none on this node"
         verb = "waits" if len(self.waiting) == 1 else "wait"
         return f"{what}; {', '.join(self.waiting)} {verb} for it" if self.waiting else what
 
@@ -89,30 +107,29 @@ class Link:
 class Chain:
     broken: Sequence[Link] = ()
     is_settling: bool = False
-    """A pod has only just started or stopped, so the node's resources may still follow."""
+    """A pod has only just started or stopped."""
+    may_offer_soon: bool = False
+    """That pod is one that the node's resources depend on, so they may still follow."""
 
 
 def trace(
     node: Node, pods: Sequence[OperandPod], expected: Collection[str], is_changing: bool, clock: Clock
 ) -> Chain:
     """`expected` are the operands that must have a pod here."""
-    is_settling = any(
-        clock.is_recent(pod.created) or _is_young_wait(pod, clock) for pod in pods if pod.operand
-    )
+    fresh = {pod.operand for pod in pods if pod.operand and _is_on_the_move(pod, clock)}
     stalled = {link.operand: link for name in NEEDS if (link := _stalled(name, node, pods, expected))}
-    broken = []
+    first_links = []
     for link in stalled.values():
-        if link.pod and (first := _first_link(link, stalled)):
+        if first := _first_link(link, stalled):
             first.waiting.append(link.operand)
-        elif (link.operand in _MANAGERS or not is_changing) and _is_due(
-            link, node, is_changing, is_settling, clock
-        ):
-            broken.append(link)
-    return Chain(broken, is_settling)
+        else:
+            first_links.append(link)
+    broken = [link for link in first_links if _is_due(link, node, is_changing, fresh, clock)]
+    return Chain(broken, bool(fresh), not fresh.issubset(_MONITORS))
 
 
-def _is_young_wait(pod: OperandPod, clock: Clock) -> bool:
-    return pod.trouble is not None and clock.is_recent(pod.trouble.since)
+def _is_on_the_move(pod: OperandPod, clock: Clock) -> bool:
+    return clock.is_recent(pod.created, pod.trouble.since if pod.trouble else None)
 
 
 def _stalled(operand: str, node: Node, pods: Sequence[OperandPod], expected: Collection[str]) -> Link | None:
@@ -121,26 +138,42 @@ def _stalled(operand: str, node: Node, pods: Sequence[OperandPod], expected: Col
     if operand in expected and all(pod.is_mps_daemon for pod in alive):
         return Link(operand, None)
     is_wanted = node.labels.get(deploy_key(operand), "true") == "true"
-    return next((Link(operand, pod) for pod in alive if pod.trouble and is_wanted), None)
+    pod = next((each for each in alive if each.trouble and is_wanted), None)
+    if pod is None or pod.trouble is None:
+        return None
+    has_driver = "driver" in expected or any(each.operand == "driver" for each in pods)
+    looks_for_driver = pod.trouble.container == "driver-validation" and pod.trouble.has_log
+    return Link(operand, pod, lacks_host_driver=looks_for_driver and not has_driver)
 
 
 def _first_link(link: Link, stalled: Mapping[str, Link]) -> Link | None:
     """The earliest link that this one waits for."""
-    step = link.trouble.container if link.trouble else ""
-    needs = (*NEEDS[link.operand], *(_LATE_STEPS[step] if link.is_late_step else ()))
-    before = next(
-        (stalled[name] for name in needs if name in stalled and not stalled[name].is_late_step), None
-    )
-    return (_first_link(before, stalled) or before) if before and before.pod else before
+    if link.trouble is None:
+        return None
+    needs = (*NEEDS[link.operand], *(_LATE_STEPS[link.trouble.container] if link.is_late_step else ()))
+    earlier = (stalled[name] for name in needs if name in stalled and not stalled[name].is_late_step)
+    if link.symptom in _OWN_SYMPTOMS:
+        # A registry that is down, or a node that is full, is still one fault.
+        earlier = (each for each in earlier if each.symptom is link.symptom)
+    before = next(earlier, None)
+    return before and (_first_link(before, stalled) or before)
 
 
-def _is_due(link: Link, node: Node, is_changing: bool, is_settling: bool, clock: Clock) -> bool:
+def _is_due(link: Link, node: Node, is_changing: bool, fresh: Collection[str], clock: Clock) -> bool:
+    holds_up_manager = any(name in _MANAGERS for name in link.waiting)
+    if is_changing and not link.is_manager and not holds_up_manager:
+        return False
     if link.pod is None or (trouble := link.trouble) is None:
-        return not is_settling and not clock.is_recent(node.started)
-    if trouble.symptom is Symptom.WAITING and (is_changing or _waits_for_what_is_off(link.operand, node)):
+        return not fresh and not clock.is_recent(node.started)
+    if trouble.symptom is Symptom.WAITING and (
+        (is_changing and not holds_up_manager) or _waits_for_what_is_off(link.operand, node)
+    ):
         return False
     if trouble.restarts >= _RESTARTS_PAST_GRACE and clock.is_recent(link.pod.created):
         return trouble.symptom is Symptom.CRASH_LOOP
+    # What it needs has only just come up, and it may not have looked again yet.
+    if trouble.symptom not in _OWN_SYMPTOMS and any(name in fresh for name in NEEDS[link.operand]):
+        return False
     return not clock.is_recent(trouble.since, node.started)
 
 

@@ -1,10 +1,12 @@
 """The time of a check, and the grace that whatever has just started is given."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 # A driver's container may compile for ten minutes.
 GRACE = timedelta(minutes=15)
+# A change that has lasted this long draws a warning, even if nothing shows what holds it up.
+PATIENCE = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -14,3 +16,7 @@ class Clock:
     def is_recent(self, *moments: datetime | None) -> bool:
         """What has no timestamp is old."""
         return any(each and self.now - each < GRACE for each in moments)
+
+
+def in_utc(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

@@ -12,7 +12,7 @@ from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import AGENT_CONDITIONS, Node
 from gpuwarden.fleet.reasons import DOES_NOT_APPLY, operand_reasons
 from gpuwarden.fleet.report import item_of
-from gpuwarden.fleet.service import Service, State, service_of
+from gpuwarden.fleet.service import Service, State, services_of
 from gpuwarden.fleet.terminal import STATE_STYLES, Command, headline, plain, say, section, table
 from kubeio.objects import Json
 from webhook.findings import shown
@@ -22,7 +22,8 @@ _FORMAT_VERSION = 1
 
 
 def explanation_of(fleet: Fleet, node: Node) -> Json:
-    problems, service = find_problems(fleet, NODE_CHECKS), service_of(node, fleet)
+    problems = find_problems(fleet, NODE_CHECKS)
+    service = services_of(fleet, problems)[node.name]
     policy, pods = fleet.catalog.policy, fleet.operand_pods[0]
     reasons = operand_reasons(node.labels, policy, None if pods is None else pods[node.name])
     return {
@@ -91,6 +92,7 @@ def print_told(console: Console, told: Json) -> None:
             f"{each['severity']} [{each['rule']}] {_subject(each)}{each['message']}",
             Command(f"    {each['command']}"),
         )
+        if not line.startswith("    gpuwarden explain ")
     ]
     section(console, "Findings", findings or ["none"])
     section(console, "Not checked", told["notChecked"])

@@ -24,10 +24,19 @@ def node_labels(survey: Fleet) -> Iterator[Problem]:
             if found.fix:
                 command = survey.cures.relabel(node.name, found.fix)
             else:
-                command = survey.cures.kubectl("get", "configmaps", "-n", survey.cures.namespace)
+                command = _look_at_config(found, survey)
             if found.rule == PolicyRule.VALIDATOR_NEEDED:
                 found = _by_its_pods(found, node, survey)
             yield Problem(found.rule, found.severity, node.name, found.message, command)
+
+
+def _look_at_config(found: Flaw, fleet: Fleet) -> str:
+    policy, namespace = fleet.catalog.policy, fleet.cures.namespace
+    if policy and found.rule == PolicyRule.MIG_UNDER_NONE:
+        return fleet.cures.kubectl("describe", "clusterpolicies.nvidia.com", policy.name)
+    if policy and (name := policy.config_maps.get(found.key)) and fleet.catalog.offer(name):
+        return fleet.cures.kubectl("describe", "configmap", "-n", namespace, name)
+    return fleet.cures.kubectl("get", "configmaps", "-n", namespace)
 
 
 def _by_its_pods(found: Flaw, node: Node, fleet: Fleet) -> Flaw:

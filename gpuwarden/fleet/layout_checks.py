@@ -26,7 +26,9 @@ _ALL_OF_ONE_PROFILE = re.compile(r"all-(\dg\.\d+gb)")
 def layouts_in_effect(fleet: Fleet) -> Iterator[Problem]:
     for node in fleet.nodes:
         name, state = node.labels.get(keys.MIG_CONFIG), node.labels.get(keys.MIG_CONFIG_STATE) or None
-        is_settling = fleet.chains.get(node.name, Chain()).is_settling or fleet.clock.is_recent(node.started)
+        is_settling = fleet.chains.get(node.name, Chain()).may_offer_soon or fleet.clock.is_recent(
+            node.started
+        )
         is_excused = is_settling or node.is_cordoned or is_upgrading(node) or fleet.managers_at_work(node)
         # Where no manager runs, `config-unread` says so.
         if (
@@ -56,8 +58,25 @@ def offered_instead(node: Node, fleet: Fleet) -> str:
         if strategy != "single" or (not offered and not _are_whole(resources, node)):
             return ""
     if offered in wanted:
-        return ""
+        return _other_numbers(node, fleet) if strategy == "mixed" else ""
     return f"instances of {shorten(', '.join(sorted(offered)))}" if offered else "whole GPUs"
+
+
+def _other_numbers(node: Node, fleet: Fleet) -> str:
+    """Where the profiles are right. Only a layout that treats every GPU of any model alike can be counted."""
+    entries = [entry for variant in fleet.layouts_of(node) for entry in variant]
+    if len(entries) != 1 or entries[0].indexes is not None or entries[0].models or not entries[0].profiles:
+        return ""
+    if any(
+        name.removesuffix(SHARED_SUFFIX) == WHOLE_GPU for name in fleet.supplies[node.name].resources or ()
+    ):
+        return "whole GPUs beside its instances"
+    for profile, each in entries[0].profiles.items():
+        name = MIG_PREFIX + as_published(profile)
+        made, wanted = number_in(node.labels, f"{name}.count"), each * number_in(node.labels, keys.GPU_COUNT)
+        if made and wanted and made != wanted:
+            return f"{made} instances of {shorten(profile)} in place of {wanted}"
+    return ""
 
 
 def _are_whole(resources: Mapping[str, int], node: Node) -> bool:

@@ -28,6 +28,7 @@ from gpuwarden.fleet.records import DaemonSet, Driver, Slice
 from gpuwarden.fleet.resources import Resource
 from gpuwarden.fleet.selectors import has_labels
 from gpuwarden.fleet.supply import Supply, supply_of
+from kubeio.objects import dig
 from webhook.config import Config
 from webhook.policy.catalog import Catalog
 from webhook.policy.cluster_policy import SECTION_OF, ClusterPolicy, runs, workload_of
@@ -40,6 +41,8 @@ T = TypeVar("T", OperandPod, Workload, Slice)
 _OPERAND_OF = {Pause.MIG: "mig-manager", Pause.VGPU: "vgpu-device-manager", Pause.CC: "cc-manager"}
 # Whether these have a DaemonSet depends on the operator's release, so only a pod on another node shows it.
 _RUN_BY_SOME_RELEASES = ("kata-manager", "kata-sandbox-device-plugin")
+# The label by which NVIDIA's guide has the DRA driver's own chart select its nodes.
+_DRA_OF_ITS_OWN_CHART = "nvidia.com/dra-kubelet-plugin"
 
 
 class Fleet:
@@ -170,7 +173,8 @@ class Fleet:
     def _is_meant_for(self, operand: str, node: Node) -> bool:
         """A driver's DaemonSet that does not select the node is a fault, such as a kernel without a build."""
         if operand == "driver":
-            return True
+            # A node that serves without an NVIDIADriver has a driver on its host.
+            return not (self.lacks_driver_object(node) and self.supplies[node.name].resources)
         own = [each for each in self.daemon_sets if each.operand == operand]
         return not own or any(has_labels(each.selector, node.all_labels) for each in own)
 
@@ -183,6 +187,14 @@ class Fleet:
         return [
             each for each in drivers if not each.is_fallback and has_labels(each.selector, node.all_labels)
         ]
+
+    def lacks_driver_object(self, node: Node) -> bool:
+        """NVIDIADrivers install the cluster's drivers, and none of them selects this node."""
+        policy = self.catalog.policy
+        if policy is None or dig(policy.spec, "driver", "useNvidiaDriverCRD") is not True:
+            return False
+        drivers: Sequence[Driver] | None = self.records(resources.DRIVERS)
+        return drivers is not None and not any(has_labels(each.selector, node.all_labels) for each in drivers)
 
     def layouts_of(self, node: Node) -> list[Entries]:
         """The variants of the MIG layout that the node's label names and its GPUs can take."""
@@ -201,12 +213,16 @@ class Fleet:
         for node in self.nodes:
             layout = tuple(entry for variant in self.layouts_of(node) for entry in variant)
             supplies[node.name] = supply = supply_of(node, slices_of.get(node.name, ()), layout)
-            if slices is None and node.name in bare and is_on(node.labels, "dra-driver"):
+            if slices is None and node.name in bare and _uses_dra(node):
                 self.could_not_check("the GPUs of nodes that use DRA", "their ResourceSlices are not known")
                 supplies[node.name] = replace(supply, resources=None)
-            elif slices is not None and supply.resources is None and is_on(node.labels, "dra-driver"):
+            elif slices is not None and supply.resources is None and _uses_dra(node):
                 supplies[node.name] = replace(supply, resources={})
         return supplies
+
+
+def _uses_dra(node: Node) -> bool:
+    return is_on(node.labels, "dra-driver") or node.labels.get(_DRA_OF_ITS_OWN_CHART) == "true"
 
 
 def _always_runs(operand: str) -> bool:

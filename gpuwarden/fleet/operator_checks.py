@@ -67,7 +67,10 @@ def labels_without_operator(fleet: Fleet) -> Iterator[Problem]:
         return
     for node in labelled:
         operands = ", ".join(key.removeprefix(DEPLOY_PREFIX) for key in node.starting_labels)
-        message = f"no GPU Operator was found, but deploy labels are left for {operands}"
+        message = (
+            f"no GPU Operator was found, but deploy labels are left for {operands}: remove them, "
+            "unless a DaemonSet of your own selects nodes by them"
+        )
         command = fleet.cures.relabel(node.name, dict.fromkeys(node.starting_labels))
         yield problem(AuditRule.OPERATOR_MISSING, node.name, message, command)
 

@@ -18,6 +18,8 @@ class Problem:
     command: str
     """What cures it."""
     kind: str = "Node"
+    cause: str = ""
+    """Why the node does not serve, where this finding knows better than the node's state does."""
 
 
 def problem(rule: Rule, name: str, message: str, command: str, kind: str = "Node") -> Problem:

@@ -1,22 +1,33 @@
 """Whether a node serves its GPUs, and if it does not, the one cause to look at first."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from gpulabels import keys
 from gpulabels.agent import HEALTHY_CONDITION
 from gpulabels.deploy import Pause
 from gpulabels.managers import FAILED, MANAGERS
-from gpulabels.mig import INVALID
+from gpulabels.mig import INVALID, published_profiles
 from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH
 from gpulabels.upgrade import STATES_UNDER_WAY, UPGRADE_FAILED
 from gpuwarden.fleet.chain import PLUGINS, Chain
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.operator_checks import has_lost_nfd_label, overlapping_drivers
+from gpuwarden.fleet.pauses import Owner
+from gpuwarden.fleet.problems import Problem
 from gpuwarden.fleet.supply import Supply
 from webhook.outcomes import Severity
 from webhook.policy.cluster_policy import may_run, runs, workload_of
+
+# Autoscalers close a node with a taint in place of a cordon, and then evict its operands too.
+_TAINTS_OF_REMOVAL = (
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+    "ToBeDeletedByClusterAutoscaler",
+    "node.kubernetes.io/out-of-service",
+)
 
 
 class State(StrEnum):
@@ -55,7 +66,20 @@ class Service:
 def service_of(node: Node, fleet: Fleet) -> Service:
     supply = fleet.supplies[node.name]
     state, cause = _out_of_service(node, fleet) or _by_supply(node, supply, fleet)
-    return Service(state, supply, cause, node.is_ready and not node.is_cordoned)
+    return Service(state, supply, cause, node.is_ready and not node.is_cordoned and not _is_leaving(node))
+
+
+def services_of(fleet: Fleet, problems: Iterable[Problem]) -> dict[str, Service]:
+    """By node, with the causes that only a check has found."""
+    services = {node.name: service_of(node, fleet) for node in fleet.nodes}
+    for each in problems:
+        if each.cause and services[each.name].state in (State.UPGRADING, State.PAUSED):
+            services[each.name] = replace(services[each.name], cause=each.cause)
+    return services
+
+
+def _is_leaving(node: Node) -> bool:
+    return any(taint.key in _TAINTS_OF_REMOVAL for taint in node.taints)
 
 
 def is_upgrading(node: Node) -> bool:
@@ -66,7 +90,7 @@ def is_cordoned_on_purpose(node: Node, fleet: Fleet) -> bool:
     """The upgrade controller and the driver manager cordon nodes too."""
     by_driver_manager = any(hold.pause is Pause.DRIVER for hold in fleet.holds.get(node.name, ()))
     by_upgrade = is_upgrading(node) or node.labels.get(keys.UPGRADE_STATE) == UPGRADE_FAILED
-    return node.is_cordoned and not by_driver_manager and not by_upgrade
+    return (node.is_cordoned and not by_driver_manager and not by_upgrade) or _is_leaving(node)
 
 
 def _out_of_service(node: Node, fleet: Fleet) -> tuple[State, str] | None:
@@ -83,16 +107,26 @@ def _out_of_service(node: Node, fleet: Fleet) -> tuple[State, str] | None:
             f"its driver upgrade is stalled: {broken}" if broken else "its driver is being upgraded",
         )
     if is_cordoned_on_purpose(node, fleet):
-        return State.CORDONED, "it is cordoned"
+        return State.CORDONED, "it is being removed" if _is_leaving(node) else "it is cordoned"
     is_unaffected = fleet.supplies[node.name].is_complete and not node.is_cordoned
-    if (managers := fleet.managers_at_work(node)) and not is_unaffected:
-        return State.PAUSED, broken or f"the {managers[0].owner} is at work"
+    # A MIG change may reboot the node, which does not take longer than the grace.
+    stays_down = not node.is_ready and not fleet.clock.is_recent(node.started)
+    if (managers := fleet.managers_at_work(node)) and not is_unaffected and not stays_down:
+        return State.PAUSED, broken or _change(managers[0], node, fleet)
     if not node.is_ready:
         is_starting = fleet.clock.is_recent(node.created)
         return (State.STARTING, "it is starting") if is_starting else (State.NOT_SERVING, "it is not Ready")
     if node.is_cordoned:
-        return State.NOT_SERVING, _fault(node, fleet) or "it is cordoned"
+        return State.NOT_SERVING, known_fault(node, fleet) or "it is cordoned"
     return None
+
+
+def _change(manager: Pause, node: Node, fleet: Fleet) -> str:
+    if stuck := next((link for link in fleet.chains.get(node.name, Chain()).broken if link.is_manager), None):
+        return f"a change is stalled: {stuck.brief}"
+    if any(hold.owner in (Owner.UNKNOWN, Owner.IN_DOUBT) for hold in fleet.holds.get(node.name, ())):
+        return f"the {manager.owner} has paused its operands, and may or may not be at work"
+    return f"the {manager.owner} is at work"
 
 
 def _by_supply(node: Node, supply: Supply, fleet: Fleet) -> tuple[State, str]:
@@ -100,14 +134,14 @@ def _by_supply(node: Node, supply: Supply, fleet: Fleet) -> tuple[State, str]:
         return State.SERVING, ""
     if not supply.resources and not has_lost_nfd_label(node, fleet) and (why := _opted_out(node, fleet)):
         return State.OPTED_OUT, why
-    fault, chain = _fault(node, fleet), fleet.chains.get(node.name, Chain())
+    fault, chain = known_fault(node, fleet), fleet.chains.get(node.name, Chain())
     if supply.resources is None:
         return (
             (State.NOT_SERVING, fault)
             if _broken_link(node, fleet)
             else (State.UNKNOWN, "its resources are not known")
         )
-    if not _broken_link(node, fleet) and (chain.is_settling or fleet.clock.is_recent(node.started)):
+    if not _broken_link(node, fleet) and (chain.may_offer_soon or fleet.clock.is_recent(node.started)):
         return State.STARTING, fault or "it is starting"
     if supply.resources:
         has_withdrawn = any(node.capacity.get(name, 0) > count for name, count in supply.resources.items())
@@ -134,7 +168,9 @@ def _opted_out(node: Node, fleet: Fleet) -> str:
     is_on = any(runs(plugin, labels, policy) for plugin in PLUGINS) or may_run(
         "device-plugin", labels, policy
     )
-    if node.is_managed and not is_on and not has_mistake:
+    # With the operator's plugin off in the whole cluster, capacity shows that another plugin serves the node.
+    has_other_plugin = labels.get(keys.deploy_key("device-plugin")) == "true" and any(node.capacity.values())
+    if node.is_managed and not is_on and not has_mistake and not has_other_plugin:
         is_for_vms = workload_of(labels, policy) != CONTAINER
         return (
             "it gives its GPUs to VMs by other means" if is_for_vms else "its device plugin is switched off"
@@ -153,7 +189,7 @@ def _broken_link(node: Node, fleet: Fleet) -> str:
     return next((link.brief for link in fleet.chains.get(node.name, Chain()).broken if link.stops_gpus), "")
 
 
-def _fault(node: Node, fleet: Fleet) -> str:
+def known_fault(node: Node, fleet: Fleet) -> str:
     """The deepest cause first: a wrong config shows as a broken pod too."""
     labels = node.labels
     if has_lost_nfd_label(node, fleet):
@@ -179,6 +215,10 @@ def _fault(node: Node, fleet: Fleet) -> str:
 
 
 def _last_guess(node: Node, fleet: Fleet) -> str:
+    # GFD gives a GPU in MIG mode no replica.
+    is_mig_on = (node.labels.get(keys.GPU_REPLICAS), node.labels.get(keys.MIG_STRATEGY)) == ("0", "mixed")
+    if is_mig_on and not published_profiles(node.labels):
+        return f"MIG is on with no instance, and needs a layout in {keys.MIG_CONFIG}"
     if any(node.capacity.values()):
         return "its device plugin has stopped, or calls every GPU unhealthy"
     if node.is_managed and fleet.operator.is_absent:

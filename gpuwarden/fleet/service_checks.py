@@ -1,14 +1,16 @@
 """Nodes that do not serve their GPUs, and the operands that are broken."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from gpulabels.operands import WORKLOAD_OPERANDS, is_on
-from gpuwarden.fleet.chain import Chain, Link
+from gpulabels.operands import WORKLOAD_OPERANDS, is_on, setting_of
+from gpuwarden.fleet.chain import PLUGINS, Chain, Link
+from gpuwarden.fleet.clock import PATIENCE, in_utc
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.pods import DRIVER_MANAGER
-from gpuwarden.fleet.problems import Problem, problem
-from gpuwarden.fleet.service import State, is_cordoned_on_purpose, is_upgrading, service_of
+from gpuwarden.fleet.problems import Problem, problem, warning
+from gpuwarden.fleet.service import State, is_cordoned_on_purpose, is_upgrading, known_fault, service_of
 from gpuwarden.fleet.supply import Supply
 from gpuwarden.fleet.troubles import Symptom
 from webhook.rules import AuditRule
@@ -24,7 +26,28 @@ def operands(fleet: Fleet) -> Iterator[Problem]:
                 continue  # `upgrade-stalled` reports it.
             if not is_cordoned_on_purpose(node, fleet) or _is_driver_manager_looping(link):
                 rule = AuditRule.OPERAND_BROKEN if link.pod else AuditRule.OPERAND_MISSING
-                yield problem(rule, node.name, *describe(link, node, fleet))
+                make = warning if _validates_plugin_that_is_off(link, node) else problem
+                yield make(rule, node.name, *describe(link, node, fleet))
+        if fleet.holds.get(node.name) and node.is_ready and not is_upgrading(node):
+            yield from _slow_driver_manager(node, fleet)
+
+
+def _slow_driver_manager(node: Node, fleet: Fleet) -> Iterator[Problem]:
+    """It may rightly wait for jobs to end, but the node offers no GPU meanwhile."""
+    for pod in (fleet.operand_pods[0] or {}).get(node.name, ()):
+        start = pod.trouble.runs_since if pod.trouble and pod.trouble.container == DRIVER_MANAGER else None
+        if start and fleet.clock.now - start > PATIENCE:
+            message = (
+                f"{pod.operand}: the container {DRIVER_MANAGER} has run since {in_utc(start)}, "
+                "and keeps the other operands paused: its log says what it waits for"
+            )
+            found = warning(AuditRule.OPERAND_BROKEN, node.name, message, fleet.cures.look_at(pod))
+            yield replace(found, cause="the driver manager has been at work for over an hour")
+
+
+def _validates_plugin_that_is_off(link: Link, node: Node) -> bool:
+    is_at_plugin = link.trouble is not None and link.trouble.container == "plugin-validation"
+    return is_at_plugin and setting_of(node.labels, "device-plugin") == "false"
 
 
 def _is_driver_manager_looping(link: Link) -> bool:
@@ -38,8 +61,14 @@ def _is_driver_manager_looping(link: Link) -> bool:
 
 def describe(link: Link, node: Node, fleet: Fleet) -> tuple[str, str]:
     """What is wrong, and the command that shows more."""
+    if link.pod and _validates_plugin_that_is_off(link, node):
+        why = "device-plugin is switched off here, so this step cannot pass, and no driver upgrade can end"
+        return f"{link}. {why}", fleet.cures.look_at(link.pod)
     if link.pod:
         return str(link), fleet.cures.look_at(link.pod)
+    if link.operand == "driver" and fleet.lacks_driver_object(node):
+        command = fleet.cures.kubectl("describe", "nvidiadrivers.nvidia.com")
+        return f"{link}. No NVIDIADriver selects the node", command
     own = [each for each in fleet.daemon_sets if each.operand == link.operand]
     names = [each.name for each in own]
     command = fleet.cures.kubectl("describe", "daemonsets", "-n", fleet.cures.namespace, *names)
@@ -67,8 +96,20 @@ def gpus_on_offer(fleet: Fleet) -> Iterator[Problem]:
         what = (
             _shortage(supply) if service.is_open and supply.resources else f"it serves none of {_its(supply)}"
         )
-        command = fleet.cures.gpuwarden("explain", node.name)
+        command = _next_step(node, service.cause, fleet)
         yield problem(AuditRule.GPUS_NOT_OFFERED, node.name, f"{what}: {service.cause}", command)
+
+
+def _next_step(node: Node, cause: str, fleet: Fleet) -> str:
+    """A known cause has a finding and a cure of its own, which `explain` shows."""
+    if not node.is_ready:
+        return fleet.cures.kubectl("describe", "node", node.name)
+    if cause == known_fault(node, fleet):
+        return fleet.cures.gpuwarden("explain", node.name)
+    pods = (fleet.operand_pods[0] or {}).get(node.name, ())
+    if plugin := next((pod for pod in pods if pod.operand in PLUGINS and not pod.is_mps_daemon), None):
+        return fleet.cures.kubectl("logs", "-n", fleet.cures.namespace, plugin.name, "--all-containers")
+    return fleet.cures.kubectl("get", "pods", "-A", f"--field-selector=spec.nodeName={node.name}")
 
 
 def _its(supply: Supply) -> str:

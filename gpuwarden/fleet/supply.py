@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from gpulabels import keys
 from gpulabels.agent import COUNT_LABEL
 from gpulabels.keys import Labels, number_in
-from gpulabels.mig import INVALID, as_published, published_profiles
+from gpulabels.mig import INVALID, Model, as_published, published_profiles
 from gpulabels.resources import MIG_PREFIX, SHARED_SUFFIX, WHOLE_GPU, is_gpu_resource
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.records import DRA_DRIVER, Slice
@@ -90,6 +90,13 @@ def _is_split_under_single(labels: Labels) -> bool:
     return "-MIG-" in labels.get(keys.GPU_PRODUCT, "")
 
 
+def _instances_on_each_gpu(labels: Labels) -> set[int]:
+    """NVIDIA's layout `all-PROFILE` fills each GPU with that profile."""
+    model = Model.of(labels)
+    named = published_profiles(labels) & {labels.get(keys.MIG_CONFIG, "").removeprefix("all-")}
+    return {model.room_for(profile) for profile in named} - {0} if model else set()
+
+
 def _physical_gpus(node: Node, layout: Entries) -> int | None:
     labels, by_agent = node.labels, number_in(node.all_labels, COUNT_LABEL)
     by_gfd = number_in(labels, keys.GPU_COUNT)
@@ -102,9 +109,13 @@ def _physical_gpus(node: Node, layout: Entries) -> int | None:
             for name, count in entry.profiles.items()
             if as_published(name) in profiles
         }
+        each = each or _instances_on_each_gpu(labels)
         is_known = len(each) == 1 and INVALID not in labels[keys.GPU_PRODUCT]
         return by_agent or (math.ceil(by_gfd / each.pop()) if is_known else 0) or None
     whole = sum(
         node.capacity.get(name, 0) for name in (WHOLE_GPU, WHOLE_GPU + SHARED_SUFFIX, "nvidia.com/pgpu")
     )
+    # Of several models GFD counts only one. Sharing would at least double the number.
+    if by_gfd < node.capacity.get(WHOLE_GPU, 0) < 2 * by_gfd and labels.get(keys.GPU_REPLICAS) == "1":
+        by_gfd = node.capacity[WHOLE_GPU]
     return max(by_agent, by_gfd) or whole // (number_in(labels, keys.GPU_REPLICAS) or 1) or None

@@ -185,7 +185,11 @@ class Survey(Fleet):
         """A file is judged as of when it was saved, which the kubelets' heartbeats tell."""
         saved = () if self.source.is_live else self.source.items(NODES)
         conditions = (each for node in saved for each in listed(node, "status", "conditions"))
-        beats = (moment(each, "lastHeartbeatTime") for each in conditions if dig(each, "type") == "Ready")
+        # The last heartbeat of a node that has fallen silent tells only when it died.
+        alive = (
+            each for each in conditions if dig(each, "type") == "Ready" and dig(each, "status") != "Unknown"
+        )
+        beats = (moment(each, "lastHeartbeatTime") for each in alive)
         return Clock(max(filter(None, beats), default=datetime.now(UTC)))
 
     @cached_property

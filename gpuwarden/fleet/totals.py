@@ -9,7 +9,7 @@ from gpuwarden.fleet.audit import count_faults
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.problems import Problem
-from gpuwarden.fleet.service import Service, State, is_upgrading, service_of
+from gpuwarden.fleet.service import Service, State, is_upgrading, services_of
 from gpuwarden.fleet.upgrade_checks import upgrade_counts
 from kubeio.objects import Json
 
@@ -41,7 +41,8 @@ def pool_of(node: Node, by: str = "") -> str:
 
 
 def status_of(fleet: Fleet, problems: Sequence[Problem], by: str = "") -> Json:
-    members = [(node, service_of(node, fleet)) for node in sorted(fleet.nodes, key=lambda node: node.name)]
+    services = services_of(fleet, problems)
+    members = [(node, services[node.name]) for node in sorted(fleet.nodes, key=lambda node: node.name)]
     pools: dict[str, list[Member]] = {}
     for member in members:
         pools.setdefault(pool_of(member[0], by), []).append(member)

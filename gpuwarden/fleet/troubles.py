@@ -12,6 +12,8 @@ PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "Inval
 _STILL_STARTING = ("", "PodInitializing", "ContainerCreating")
 # Between its crashes a container runs, and a snapshot may catch it then.
 _RESTARTS_OF_A_LOOP = 3
+# The runtime could not run the command, so only the pod's events and status say why.
+_NEVER_RAN = ("StartError", "ContainerCannotRun")
 
 
 class Symptom(StrEnum):
@@ -31,6 +33,8 @@ class Trouble:
     since: datetime | None = None
     """The latest sign of progress."""
     has_log: bool = False
+    runs_since: datetime | None = None
+    """Of a container that runs, and is not done or not ready."""
 
     def __str__(self) -> str:
         if not self.container:
@@ -80,14 +84,18 @@ def _of_container(status: Any, created: datetime | None, since: datetime | None)
     if waiting in PULL_FAILURES:
         return Trouble(Symptom.CANNOT_PULL, waiting, name, restarts, since)
     if waiting == "CrashLoopBackOff" or (restarts >= _RESTARTS_OF_A_LOOP and _has_crashed(last_end)):
-        reason = waiting or shorten(
-            f"{dig(last_end, 'reason') or 'Error'} with exit code {dig(last_end, 'exitCode')}"
-        )
-        return Trouble(Symptom.CRASH_LOOP, reason, name, restarts, created, has_log=True)
+        reason = " after ".join(filter(None, (waiting, _ending(last_end))))
+        has_log = dig(last_end, "reason") not in _NEVER_RAN
+        return Trouble(Symptom.CRASH_LOOP, reason, name, restarts, created, has_log)
     if waiting not in _STILL_STARTING:
         return Trouble(Symptom.CANNOT_START, waiting, name, restarts, since)
-    since = _latest(since, moment(status, "state", "running", "startedAt"))
-    return Trouble(Symptom.WAITING, waiting or "not ready", name, restarts, since, has_log=not waiting)
+    started = moment(status, "state", "running", "startedAt")
+    reason = waiting or _ending(dig(status, "state", "terminated")) or "not ready"
+    return Trouble(Symptom.WAITING, reason, name, restarts, _latest(since, started), not waiting, started)
+
+
+def _ending(end: Any) -> str:
+    return shorten(f"{dig(end, 'reason') or 'Error'} with exit code {dig(end, 'exitCode')}") if end else ""
 
 
 def _has_crashed(end: Any) -> bool:

@@ -4,11 +4,13 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import datetime
 
 from gpulabels.keys import UPGRADE_STATE
 from gpulabels.upgrade import SKIP_LABEL, UPGRADE_FAILED, UPGRADE_REQUIRED, UPGRADE_STATES
 from gpuwarden.fleet.chain import Chain
+from gpuwarden.fleet.clock import PATIENCE, in_utc
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.pods import Workload
@@ -25,8 +27,8 @@ _WAITS_FOR_JOBS, _DELETES_PODS, _DRAINS = "wait-for-jobs-required", "pod-deletio
 _MOST_NAMED = 5
 _RULE = AuditRule.UPGRADE_STALLED
 
-Blocked = tuple[Callable[..., Problem], str, str]
-"""What makes a finding of the right severity, the obstacle, and the command that shows it."""
+Blocked = tuple[Callable[..., Problem], str, str, str]
+"""What makes a finding of the right severity, the obstacle in brief and in full, and a command to see it."""
 
 
 def upgrade_counts(nodes: Sequence[Node]) -> dict[str, int]:
@@ -51,30 +53,40 @@ def upgrades(fleet: Fleet) -> Iterator[Problem]:
             "whether jobs hold up the driver upgrade", "the pods on its nodes are not known"
         )
     for node in holders:
-        if blocked := _by_operand(node, fleet) or _by_workloads(
-            node, (workloads or {}).get(node.name, ()), fleet
+        pods = (workloads or {}).get(node.name, ())
+        if (
+            blocked := _by_operand(node, fleet)
+            or _by_workloads(node, pods, fleet)
+            or _by_nothing_seen(node, fleet)
         ):
-            make, what, command = blocked
-            since = f" since {start:%Y-%m-%d %H:%M} UTC" if (start := _held_since(node, fleet)) else ""
+            make, brief, what, command = blocked
+            since = f" since {in_utc(start)}" if (start := _held_since(node, fleet)) else ""
             message = (
                 f"it has held an upgrade slot{since}, and is in {node.labels[UPGRADE_STATE]}: {what}{summary}"
             )
-            yield make(_RULE, node.name, message, command)
+            cause = f"its driver upgrade is {'stalled' if make is problem else 'held up'}: {brief}"
+            yield replace(make(_RULE, node.name, message, command), cause=cause)
     if not holders:
         yield from _blocked_queue(fleet, summary)
 
 
 def _by_operand(node: Node, fleet: Fleet) -> Blocked | None:
     if not node.is_ready and not fleet.clock.is_recent(node.started):
-        return problem, "the node is not Ready", fleet.cures.kubectl("describe", "node", node.name)
+        what = "the node is not Ready"
+        return problem, what, what, fleet.cures.kubectl("describe", "node", node.name)
     for link in fleet.chains.get(node.name, Chain()).broken:
         # The upgrade replaces the driver's pod, which leaves none for a moment.
         if link.stops_upgrade and (link.pod or not fleet.clock.is_recent(node.cordoned_at)):
-            return problem, *describe(link, node, fleet)
+            return problem, link.brief, *describe(link, node, fleet)
     pods = (fleet.operand_pods[0] or {}).get(node.name, ())
     for pod in (each for each in pods if each.operand == "driver" and each.trouble):
         if pod.trouble and not fleet.clock.is_recent(pod.trouble.since, node.started):
-            return warning, f"driver: {pod.trouble}", fleet.cures.look_at(pod)
+            return (
+                warning,
+                f"driver {pod.trouble.symptom}",
+                f"driver: {pod.trouble}",
+                fleet.cures.look_at(pod),
+            )
     return None
 
 
@@ -83,7 +95,8 @@ def _by_workloads(node: Node, pods: Sequence[Workload], fleet: Fleet) -> Blocked
     command = fleet.cures.kubectl("get", "pods", "-A", f"--field-selector=spec.nodeName={node.name}")
     if state == _WAITS_FOR_JOBS:
         jobs = _awaited(pods, str(dig(settings, "waitForCompletion", "podSelector") or ""))
-        return (warning, f"it waits for the jobs {_named(jobs)} to end", command) if jobs else None
+        what = f"it waits for the jobs {_named(jobs)} to end"
+        return (warning, "it waits for jobs to end", what, command) if jobs else None
     leaving = [pod for pod in pods if not pod.is_daemon and (pod.uses_gpus or state == _DRAINS)]
     budgets: Sequence[Budget] = (fleet.records(BUDGETS) or ()) if leaving else ()
     for budget in budgets:
@@ -92,11 +105,25 @@ def _by_workloads(node: Node, pods: Sequence[Workload], fleet: Fleet) -> Blocked
             for pod in leaving
             if pod.namespace == budget.namespace and selects(budget.selector, pod.labels)
         ]:
-            what = (
-                f"the disruption budget {budget.namespace}/{budget.name} allows no eviction of {_named(held)}"
-            )
-            return problem, what, fleet.cures.kubectl("describe", "pdb", "-n", budget.namespace, budget.name)
-    return (warning, f"it waits for the pods {_named(leaving)} to leave", command) if leaving else None
+            brief = f"the disruption budget {budget.namespace}/{budget.name} allows no eviction"
+            command = fleet.cures.kubectl("describe", "pdb", "-n", budget.namespace, budget.name)
+            return problem, brief, f"{brief} of {_named(held)}", command
+    what = f"it waits for the pods {_named(leaving)} to leave"
+    return (warning, "it waits for pods to leave", what, command) if leaving else None
+
+
+def _by_nothing_seen(node: Node, fleet: Fleet) -> Blocked | None:
+    """Only the operator moves a node on, and it may be down."""
+    is_old = node.cordoned_at is not None and fleet.clock.now - node.cordoned_at > PATIENCE
+    if (
+        not is_old
+        or fleet.chains.get(node.name, Chain()).may_offer_soon
+        or fleet.clock.is_recent(node.started)
+    ):
+        return None
+    brief = "it has taken over an hour"
+    command = fleet.cures.kubectl("logs", "-n", fleet.cures.namespace, "deployment/gpu-operator")
+    return warning, brief, f"{brief}, and no obstacle shows: the operator's log may name one", command
 
 
 def _awaited(pods: Sequence[Workload], selector: str) -> list[Workload]:
@@ -110,11 +137,12 @@ def _awaited(pods: Sequence[Workload], selector: str) -> list[Workload]:
 
 
 def _held_since(node: Node, fleet: Fleet) -> datetime | None:
-    """A driver pod that is still on its way is the upgrade's new one."""
+    """The cordon is an upgrade's first step. A driver pod that is still on its way is its new one."""
+    if node.cordoned_at or node.labels[UPGRADE_STATE] in (_WAITS_FOR_JOBS, _DELETES_PODS, _DRAINS):
+        return node.cordoned_at
     pods = (fleet.operand_pods[0] or {}).get(node.name, ())
     new = (pod.created for pod in pods if pod.operand == "driver" and pod.trouble)
-    start = next(new, None) or node.cordoned_at
-    return start and start.astimezone(UTC)
+    return next(new, None)
 
 
 def _blocked_queue(fleet: Fleet, summary: str) -> Iterator[Problem]:

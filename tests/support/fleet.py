@@ -62,6 +62,11 @@ def cures(*objects):
     ]
 
 
+def first_line(*objects):
+    """Of `explain`, for the node `a`."""
+    return gpuwarden("explain", "a", "-f", "-", stdin=kubectl_list(*objects)).stdout.splitlines()[0]
+
+
 def changed(item, **parts):
     """A copy with these fields of `metadata`, `spec` or `status` replaced."""
     return item | {part: item.get(part, {}) | fields for part, fields in parts.items()}

@@ -10,7 +10,7 @@ from gpuwarden.fleet import resources
 from gpuwarden.fleet.audit import FLEET_CHECKS, find_problems
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.records import record_of
-from tests.support.fleet import changed, cures, findings, found, saved_audit
+from tests.support.fleet import changed, cures, findings, found, gpuwarden, kubectl_list, saved_audit
 from webhook.config import Config
 
 D = "nvidia.com/gpu.deploy."
@@ -70,6 +70,11 @@ def test_the_first_broken_link_is_reported_once_with_those_that_wait():
             "cannot start (CreateContainerConfigError",
             "describe pod",
         ),
+        (
+            {"main": LOOPING | {"lastState": {"terminated": {"exitCode": 128, "reason": "StartError"}}}},
+            "(CrashLoopBackOff after StartError with exit code 128, 30 restarts)",
+            "describe pod",
+        ),
         (HELD, "toolkit-validation is waiting (not ready, 0 restarts)", "dcgm-a -c toolkit-validation"),
     ],
 )
@@ -102,6 +107,38 @@ def test_a_validator_that_waits_for_the_plugin_is_not_the_first_link():
         "(CrashLoopBackOff, 30 restarts); "
         "operator-validator waits for it"
     ]
+
+
+@pytest.mark.parametrize(("driver", "links"), [(LOOPING, 2), (waiting("ErrImagePull"), 1)])
+def test_no_earlier_link_keeps_an_image_from_being_pulled_but_a_registry_is_one_fault(driver, links):
+    pods = operand_pods("a", driver={"main": driver}, dcgm={"init": waiting("ImagePullBackOff")})
+    assert found(saved_audit(POLICY, NODE, *pods)) == {"operand-broken": ("fault", ["a"] * links)}
+
+
+def test_a_toolkit_that_waits_for_a_driver_which_nobody_installs():
+    policy = cluster_policy({"driver": {"enabled": False}})
+    assert findings(policy, EMPTY, *operand_pods("a", driver=None, **BEHIND_THE_DRIVER))[0].endswith(
+        "container-toolkit finds no driver on the host, and the operator installs none"
+    )
+
+
+def test_a_validator_that_tests_a_plugin_which_is_off_is_only_a_warning():
+    node = serving_node("a", {D + "device-plugin": "false"}, {})
+    validator = {"init": LOOPING | {"name": "plugin-validation"}}
+    [finding] = findings(POLICY, node, *operand_pods("a", operator_validator=validator, device_plugin=None))
+    assert finding.startswith("warning operand-broken") and "device-plugin is switched off here" in finding
+
+
+def test_where_nothing_shows_a_cause_the_cure_is_the_plugins_log():
+    assert cures(POLICY, EMPTY, *operand_pods("a")) == [
+        "kubectl logs -n gpu-operator device-plugin-a --all-containers"
+    ]
+
+
+def test_explain_does_not_send_its_reader_to_explain():
+    objects = kubectl_list(POLICY, EMPTY, *operand_pods("a", driver={"main": LOOPING}))
+    text = gpuwarden("explain", "a", "-f", "-", stdin=objects).stdout
+    assert "[gpus-not-offered]" in text and "kubectl logs" in text and "gpuwarden explain" not in text
 
 
 def daemon_set(operand, **spec):

@@ -5,7 +5,14 @@ import pytest
 from dev.fleet_objects import operand_pod, operand_pods, serving_node, waiting
 from dev.operand_pods import gpu_pod
 from dev.operator_objects import CONTAINER_NODE, cluster_policy, config_map, mig_config_map
-from tests.support.fleet import changed, cures, findings, found, gpuwarden, kubectl_list, saved_audit
+from tests.support.fleet import (
+    changed,
+    cures,
+    findings,
+    first_line,
+    found,
+    saved_audit,
+)
 
 D, N = "nvidia.com/gpu.deploy.", "nvidia.com/"
 GPU, STATE = "nvidia.com/gpu", "nvidia.com/gpu-driver-upgrade-state"
@@ -16,10 +23,6 @@ SINGLE = {
     N + "mig.config": "all-1g.10gb",
 }
 MIXED = {N + "mig-1g.10gb.count": "16", N + "mig-3g.40gb.count": "8"}
-
-
-def first_line(*objects):
-    return gpuwarden("explain", "a", "-f", "-", stdin=kubectl_list(*objects)).stdout.splitlines()[0]
 
 
 @pytest.mark.parametrize(
@@ -49,6 +52,9 @@ def first_line(*objects):
         ({N + "gpu.replicas": "125"}, {GPU: "1k"}, "serves 8 of its 8 physical GPUs, as 1000", False),
         ({"gpuwarden.dev/gpu.count": "8", N + "gpu.count": "7"}, {GPU: 7}, "serves 7 of its 8", True),
         (SINGLE, {GPU: 56}, "serves 8 of its 8 physical GPUs, as 56", False),
+        ({N + "gpu.count": "6"}, {GPU: 8}, "serves 8 of its 8", False),
+        ({N + "gpu.replicas": "0", N + "mig.strategy": "mixed"}, {}, "MIG is on with no instance", True),
+        (UNMANAGED | {N + "dra-kubelet-plugin": "true"}, {}, "cannot be told", False),
         (SINGLE, {GPU: 49}, "serves 7 of its 8", True),
         (MIXED, {N + "mig-1g.10gb": 16, N + "mig-3g.40gb": 8}, "serves 8 of its 8", False),
         (MIXED, {N + "mig-1g.10gb": 16, N + "mig-3g.40gb": 8, GPU: 2}, "serves 8 of its 8", False),
@@ -120,6 +126,9 @@ def test_under_dra_the_slices_count(slices, line):
         ("single", SINGLE | {N + "mig.config": "all-disabled"}, {GPU: 56}, "offers instances of 1g.10gb"),
         ("mixed", {}, {GPU: 8}, "offers whole GPUs"),
         ("mixed", {}, {N + "mig-3g.40gb": 16}, "offers instances of 3g.40gb"),
+        ("mixed", {}, {N + "mig-1g.10gb": 49, GPU: 1}, "offers whole GPUs beside its instances"),
+        ("mixed", {N + "mig-1g.10gb.count": "32"}, {N + "mig-1g.10gb": 32}, "1g.10gb in place of 56"),
+        ("mixed", {N + "mig-1g.10gb.count": "56"}, {N + "mig-1g.10gb": 56}, None),
         ("single", SINGLE, {GPU: 56}, None),
         ("single", {}, {GPU: 56}, None),
         ("mixed", {}, {N + "mig-1g.10gb.shared": 112}, None),
@@ -309,3 +318,41 @@ def test_other_templates(version, kind, template, resource):
     }
     assert found(saved_audit(pool)) == {"unknown-value": ("fault", ["pools/gpus"])}
     assert cures(pool) == [f"kubectl edit {resource} gpus -n pools"]
+
+
+@pytest.mark.parametrize(("profile", "instances"), [("1g.10gb", 56), ("1g.20gb", 32), ("3g.40gb", 16)])
+def test_the_name_of_a_layout_tells_how_many_gpus_its_instances_are_on(profile, instances):
+    labels = {key: value.replace("1g.10gb", profile) for key, value in SINGLE.items()}
+    node = serving_node("a", labels | {N + "gpu.count": str(instances)}, {GPU: instances})
+    assert first_line(node).startswith("a serves 8 of its 8 physical GPUs")
+
+
+def test_another_plugin_that_has_stopped_is_no_opt_out():
+    node = changed(serving_node("a"), status={"allocatable": {GPU: "0"}})
+    assert found(saved_audit(node, cluster_policy({"devicePlugin": {"enabled": False}}))) == {
+        "gpus-not-offered": ("fault", ["a"])
+    }
+
+
+def test_a_node_that_no_nvidia_driver_selects_needs_a_driver_on_its_host():
+    others = (
+        cluster_policy({"driver": {"useNvidiaDriverCRD": True}}),
+        driver("x", nodeSelector={"pool": "x"}),
+        *operand_pods("a", driver=None),
+    )
+    assert findings(serving_node("a"), *others) == []
+    assert findings(serving_node("a", offers={}), *others)[-1].endswith("No NVIDIADriver selects the node")
+
+
+def test_a_layout_under_none_points_at_cluster_policy():
+    node = serving_node("a", {N + "mig.config": "all-1g.10gb", D + "mig-manager": "true"})
+    assert cures(node, cluster_policy({"mig": {"strategy": "none"}})) == [
+        "kubectl describe clusterpolicies.nvidia.com cluster-policy"
+    ]
+
+
+def test_a_plugin_config_that_cannot_work_points_at_its_config_map():
+    policy = cluster_policy({"devicePlugin": {"config": {"name": "dp", "default": "a"}}})
+    assert cures(serving_node("a"), policy, config_map("dp", {"a": "version: v9"})) == [
+        "kubectl describe configmap -n gpu-operator dp"
+    ]
