@@ -3,18 +3,19 @@
 Each condition may let too much through, and never too little. The chart gives them the names `live` and
 `sent`, for the labels before and after, and `own`, for the writer's pause, which is '' for the operator.
 
-A loop over a node's labels costs about as much as a whole hook that has none, so the usual write pays for
-one. It is a `filter`, which the API server runs faster than an `exists`.
+A loop over a node's labels costs about half as much as a whole hook that has none, so the usual write pays
+for only one. Even `live != sent` costs a third of such a loop, and these writers seldom leave labels alone.
 """
 
 from dev.cel.pieces import Piece, cel
 
 _IS_DEPLOY = cel("k.startsWith($DEPLOY_PREFIX)")
 _CHANGED_OR_REMOVED = "live.filter(k, sent[?k] != live[?k])"
+# The operator is judged only by labels that the node has, and a prefix is the cheapest test of each.
+_LIVE_DEPLOY = cel("live.filter(k, k.startsWith($DEPLOY_PREFIX))")
+_LIVE_SETTINGS = cel("$live_deploy + [$MIG_CONFIG]", live_deploy=_LIVE_DEPLOY)
 
-_WAS_SET = cel("($is_deploy || k == $MIG_CONFIG) && live[k] != ''", is_deploy=_IS_DEPLOY)
-_OVERWRITES = cel("$was_set && sent[?k].orValue('') != ''", was_set=_WAS_SET)
-_DELETES_OPT_OUT = cel("$is_deploy && live[k] == 'false' && !(k in sent)", is_deploy=_IS_DEPLOY)
+_LOSES_VALUE = "live[?k].orValue('') != '' && sent[?k] != live[?k]"
 _RESTARTS_UPGRADE = cel("""
     sent[?$UPGRADE_STATE].orValue('') == $UPGRADE_REQUIRED &&
     !(live[?$UPGRADE_STATE].orValue('') in $STATES_BEFORE_UPGRADE + [$UPGRADE_REQUIRED])
@@ -43,36 +44,37 @@ _MANAGER_STRAYS = cel(
 _GUARD_HAS_A_SAY = cel(
     """
     own == '' ?
-      $changed.exists(k, $was_set) ||
+      $settings.exists(k,
+        $loses_value) ||
       $restarts_upgrade :
     own == $VGPU_PAUSE ?
       ($changed + sent.filter(k, !(k in live))).exists(k, k.startsWith('nvidia.com/')) :
     $manager_strays
     """,
-    changed=_CHANGED_OR_REMOVED,
-    was_set=_WAS_SET,
+    settings=_LIVE_SETTINGS,
+    loses_value=_LOSES_VALUE,
     restarts_upgrade=_RESTARTS_UPGRADE,
+    changed=_CHANGED_OR_REMOVED,
     manager_strays=_MANAGER_STRAYS,
 )
 _IS_STALE = cel(
     """
-    $changed.exists(k,
-      $overwrites) ||
+    $settings.exists(k,
+      $loses_value && sent[?k].orValue('') != '') ||
     $restarts_upgrade
     """,
-    changed=_CHANGED_OR_REMOVED,
-    overwrites=_OVERWRITES,
+    settings=_LIVE_SETTINGS,
+    loses_value=_LOSES_VALUE,
     restarts_upgrade=_RESTARTS_UPGRADE,
 )
 _MAY_NEED_REPAIR = cel(
     """
     own == '' ?
-      $changed.exists(k, $deletes_opt_out) :
+      $live_deploy.exists(k, live[k] == 'false' && !(k in sent)) :
     own == $VGPU_PAUSE ||
     $manager_strays
     """,
-    changed=_CHANGED_OR_REMOVED,
-    deletes_opt_out=_DELETES_OPT_OUT,
+    live_deploy=_LIVE_DEPLOY,
     manager_strays=_MANAGER_STRAYS,
 )
 

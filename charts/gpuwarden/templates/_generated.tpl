@@ -4,7 +4,8 @@
 not filtered, as even its plain pause is repaired while another manager is stopping it. */}}
 {{- define "gpuwarden.cel.guardHasASay" -}}
 own == '' ?
-  (live.filter(k, sent[?k] != live[?k])).exists(k, (((k.startsWith('nvidia.com/gpu.deploy.')) || k == 'nvidia.com/mig.config') && live[k] != '')) ||
+  ((live.filter(k, k.startsWith('nvidia.com/gpu.deploy.'))) + ['nvidia.com/mig.config']).exists(k,
+    (live[?k].orValue('') != '' && sent[?k] != live[?k])) ||
   (sent[?'nvidia.com/gpu-driver-upgrade-state'].orValue('') == 'upgrade-required' &&
     !(live[?'nvidia.com/gpu-driver-upgrade-state'].orValue('') in ['', 'upgrade-done', 'node-maintenance-required'] + ['upgrade-required'])) :
 own == 'paused-for-vgpu-change' ?
@@ -20,8 +21,8 @@ own == 'paused-for-vgpu-change' ?
 
 {{/* The operator would be denied this write. */}}
 {{- define "gpuwarden.cel.isStale" -}}
-(live.filter(k, sent[?k] != live[?k])).exists(k,
-  ((((k.startsWith('nvidia.com/gpu.deploy.')) || k == 'nvidia.com/mig.config') && live[k] != '') && sent[?k].orValue('') != '')) ||
+((live.filter(k, k.startsWith('nvidia.com/gpu.deploy.'))) + ['nvidia.com/mig.config']).exists(k,
+  (live[?k].orValue('') != '' && sent[?k] != live[?k]) && sent[?k].orValue('') != '') ||
 (sent[?'nvidia.com/gpu-driver-upgrade-state'].orValue('') == 'upgrade-required' &&
   !(live[?'nvidia.com/gpu-driver-upgrade-state'].orValue('') in ['', 'upgrade-done', 'node-maintenance-required'] + ['upgrade-required']))
 {{- end -}}
@@ -29,7 +30,7 @@ own == 'paused-for-vgpu-change' ?
 {{/* A rule that repairs may fire. */}}
 {{- define "gpuwarden.cel.mayNeedRepair" -}}
 own == '' ?
-  (live.filter(k, sent[?k] != live[?k])).exists(k, ((k.startsWith('nvidia.com/gpu.deploy.')) && live[k] == 'false' && !(k in sent))) :
+  (live.filter(k, k.startsWith('nvidia.com/gpu.deploy.'))).exists(k, live[k] == 'false' && !(k in sent)) :
 own == 'paused-for-vgpu-change' ||
 ([(live.filter(k, sent[?k] != live[?k]))].exists(changed,
     (size(sent) == size(live) && changed.all(k, k in sent) ?

@@ -23,10 +23,10 @@ request.userInfo.username.matches('^system:serviceaccount:{{ $root.Values.operat
 ''
 {{- end -}}
 
-{{/* CEL: the request changes labels, and meets a condition of _generated.tpl. Takes (list $ NAME CEL-FOR-own). */}}
+{{/* CEL: the request's labels meet a condition of _generated.tpl. Takes (list $ NAME CEL-FOR-own). */}}
 {{- define "gpuwarden.cel.labelsMeet" -}}
 [oldObject.metadata.?labels.orValue({})].exists(live, [object.metadata.?labels.orValue({})].exists(sent,
-  live != sent && [{{ last . | indent 4 | trim }}].exists(own,
+  [{{ last . | indent 4 | trim }}].exists(own,
     {{- include (print "gpuwarden.cel." (index . 1)) (first .) | nindent 4 }})))
 {{- end -}}
 
