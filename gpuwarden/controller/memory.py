@@ -5,15 +5,17 @@ from datetime import timedelta
 from typing import Any
 
 from gpulabels.controller import LEDGER_ANNOTATION, OWN_TAINTS, STARTUP_TAINT
+from gpulabels.deploy import Pause
 from gpulabels.managers import is_in_fragile_change
 from gpuwarden.controller.plan import Situation
-from gpuwarden.controller.sightings import Sighting, sight
+from gpuwarden.controller.sightings import Sighting, grounds, sight
 from gpuwarden.controller.steps import Act, Action, Now
 from gpuwarden.fleet.closures import effects_of
 from gpuwarden.fleet.ledger import ledger_of, why_unreadable
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.pods import OperandPod
+from gpuwarden.fleet.proofs import Scene
 from gpuwarden.fleet.records import DaemonSet
 from gpuwarden.fleet.resources import NODES, PODS, POLICIES, SLICES, Resource
 from webhook.config import Config
@@ -122,6 +124,12 @@ class Memory:
         for name in list(names):
             seen = self.sightings[name]
             self.sightings[name] = sight(seen, seen.node, self._pods(name), self.policy, now)
+
+    def still_proves(self, node: Node, pause: Pause, pods: Sequence[OperandPod]) -> bool:
+        """Whether these pods, read afresh, are what the proof has rested on."""
+        seen = self.sightings[node.name]
+        scene = Scene(node, pods, self.policy, seen.has_seen_cc_end)
+        return grounds(pause, scene) == seen.pauses[pause].unchanged.fact
 
     def snapshot(self) -> dict[Resource, Sequence[Any]]:
         """Records are frozen, so another thread may read this."""

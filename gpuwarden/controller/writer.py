@@ -9,11 +9,9 @@ from enum import StrEnum
 from gpulabels.controller import COMPONENT
 from gpulabels.deploy import UNPAUSE_MANAGER
 from gpuwarden.controller.memory import Memory
-from gpuwarden.controller.sightings import grounds
 from gpuwarden.controller.steps import Act
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.pods import OperandPod
-from gpuwarden.fleet.proofs import Scene
 from gpuwarden.fleet.release import node_path
 from gpuwarden.fleet.resources import PODS
 from kubeio.client import Client
@@ -75,7 +73,5 @@ class Writer:
             return True
         path = PODS.path("v1", self._config.operator_namespace)
         items = self._client.items(path, {"fieldSelector": f"spec.nodeName={act.node.name}"})
-        seen = memory.sightings[act.node.name]
         pods = [OperandPod.of(item, self._config.writer_table) for item in items]
-        scene = Scene(act.node, pods, memory.policy, seen.has_seen_cc_end)
-        return grounds(act.pause, scene) == seen.pauses[act.pause].unchanged.fact
+        return memory.still_proves(act.node, act.pause, pods)

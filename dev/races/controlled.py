@@ -1,0 +1,89 @@
+"""The controller's memory and plans over plain objects, on a clock that moves only when it is told to."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from typing import Any
+
+from gpuwarden.controller.memory import AGENTS, Memory
+from gpuwarden.controller.plan import Plan, plan_for
+from gpuwarden.controller.steps import Act, Now
+from gpuwarden.controller.watches import WATCHED
+from gpuwarden.fleet.records import record_of
+from gpuwarden.fleet.resources import DAEMON_SETS, NODES, Resource
+from kubeio.objects import Json
+from webhook.config import Config
+
+START = datetime(2026, 6, 1, tzinfo=UTC)
+_CORDON_FIELDS = {"manager": "gpuwarden-controller", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}
+
+
+def merge_patched(target: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    before = target if isinstance(target, dict) else {}
+    after = before | {key: merge_patched(before.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in after.items() if value is not None}
+
+
+class Controlled:
+    def __init__(self, config: Config, objects: Iterable[Json] = ()) -> None:
+        self.config, self.seconds, self._versions = config, 0.0, count(1)
+        self.nodes: dict[str, Json] = {}
+        self._records: dict[Resource, dict[str, Any]] = {each: {} for each in WATCHED}
+        self.restart()
+        for each in objects:
+            self.put(each)
+
+    @property
+    def now(self) -> Now:
+        return Now(START + timedelta(seconds=self.seconds), self.seconds)
+
+    def restart(self) -> None:
+        """A new leader, which knows only what is stored."""
+        self.memory = Memory(self.config)
+        for resource in WATCHED:
+            self.list_again(resource)
+
+    def list_again(self, resource: Resource) -> None:
+        self.memory.replace(resource, self._records[resource], self.now)
+
+    def put(self, item: Json) -> None:
+        """A DaemonSet in the namespace `gpuwarden` is the agent's."""
+        kind = next(each for each in WATCHED if each.kind == item["kind"])
+        name, is_ours = item["metadata"]["name"], item["metadata"].get("namespace") == "gpuwarden"
+        if kind is NODES:
+            item = self.nodes[name] = merge_patched(
+                item, {"metadata": {"resourceVersion": str(next(self._versions))}}
+            )
+        record = record_of(kind, item, self.config)
+        self.put_record(AGENTS if kind is DAEMON_SETS and is_ours else kind, name, record)
+
+    def put_record(self, resource: Resource, name: str, record: Any) -> None:
+        """None removes the object."""
+        self._records[resource].pop(name, None)
+        if record is not None:
+            self._records[resource][name] = record
+        self.memory.put(resource, name, record, self.now)
+
+    def patch(self, name: str, patch: Json) -> None:
+        """As in an API server, a patch that changes nothing makes no new version."""
+        if (patched := merge_patched(self.nodes[name], patch)) != self.nodes[name]:
+            self.put(patched)
+
+    def plan(self, after: float = 0) -> Plan:
+        self.seconds += after
+        return plan_for(self.memory.situation(self.now), self.now)
+
+    def write(self, act: Act) -> bool:
+        """False if the node has changed since it was judged."""
+        if self.nodes[act.node.name]["metadata"]["resourceVersion"] != act.node.version:
+            return False
+        is_cordon = act.patch.get("spec", {}).get("unschedulable")
+        owner = {"metadata": {"managedFields": [_CORDON_FIELDS]}} if is_cordon else {}
+        self.put(merge_patched(merge_patched(self.nodes[act.node.name], act.patch), owner))
+        return True
+
+    def run(self, after: float = 0) -> list[str]:
+        """One pass. Returns each act that was written, as `close gpu-1`."""
+        return [f"{act.action.label} {act.node.name}" for act in self.plan(after).writes if self.write(act)]

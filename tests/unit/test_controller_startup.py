@@ -1,0 +1,115 @@
+"""When the controller removes the start-up taint."""
+
+import pytest
+
+from dev.fleet_objects import operand_pod, waiting
+from dev.operator_objects import cluster_policy, config_map, mig_config_map
+from tests.support.controller import CLOSED, FOREIGN, HELD, PLUGIN, daemon_set
+from tests.support.fleet import changed
+from tests.support.plans import controlled, node, report, taints, waits
+
+DRIVER = operand_pod("driver", "gpu-1")
+AGENT = changed(daemon_set("device-plugin", [{"operator": "Exists"}]), metadata={"namespace": "gpuwarden"})
+MIG = {
+    "nvidia.com/gpu.deploy.mig-manager": "true",
+    "nvidia.com/mig.config": "all-1g.10gb",
+    "nvidia.com/mig.config.state": "success",
+}
+MIXED = [cluster_policy({"mig": {"strategy": "mixed"}}), mig_config_map("gpu-1-mig-config"), DRIVER]
+SLICED = {"nvidia.com/device-plugin.config": "sliced"}
+FOUR_SLICES = "{version: v1, sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}}"
+SHARING = [
+    cluster_policy({"devicePlugin": {"config": {"name": "plugin"}}}),
+    config_map(
+        "plugin",
+        {"sliced": FOUR_SLICES},
+    ),
+    DRIVER,
+]
+
+
+def new(status="True", labels=None, offers=None):
+    return node("gpu-1", status, labels, offers=offers, taints=[FOREIGN, HELD])
+
+
+def passthrough():
+    built = new(None, offers={})
+    built["metadata"]["labels"] = {
+        "nvidia.com/gpu.present": "true",
+        "nvidia.com/gpu.workload.config": "vm-passthrough",
+        "nvidia.com/gpu.deploy.vfio-manager": "true",
+    }
+    agent = changed(AGENT, spec={"template": {"spec": {"tolerations": [{"operator": "Exists"}]}}})
+    return [
+        built,
+        cluster_policy({"sandboxWorkloads": {"enabled": True}, "vfioManager": {"enabled": True}}),
+        agent,
+    ]
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        [new(), DRIVER, AGENT],
+        [new(None), DRIVER],
+        [new(), cluster_policy({"driver": {"enabled": False}})],
+        [new("True", {PLUGIN: "false"}, {}), DRIVER],
+        [new("True", MIG, {"nvidia.com/mig-1g.10gb": 56}), *MIXED],
+        [new("True", SLICED, {"nvidia.com/gpu": 32}), *SHARING],
+        [*passthrough(), operand_pod("vfio-manager", "gpu-1")],
+    ],
+    ids=["usual", "no agent", "the host's driver", "no plugin", "MIG", "time slicing", "passthrough"],
+)
+def test_a_ready_node_is_opened_at_once(objects):
+    fleet = controlled(*objects)
+    assert (fleet.run(), taints(fleet)) == (["open gpu-1"], [FOREIGN])
+
+
+@pytest.mark.parametrize(
+    ("objects", "missing"),
+    [
+        ([changed(new(), status={"conditions": []}), DRIVER], "the node is not Ready"),
+        ([{**new(None, offers={}), "metadata": new()["metadata"] | {"labels": {}}}], "no GPU has been found"),
+        ([new()], "driver has no pod"),
+        ([new(), operand_pod("driver", "gpu-1", main=waiting("ErrImagePull"))], "cannot pull its image"),
+        ([new("True", {PLUGIN: "paused-for-driver-upgrade"})], "its operands are paused-for-driver-upgrade"),
+        ([new(offers={}), DRIVER], "it offers no GPU"),
+        ([new(offers={"nvidia.com/gpu": 7}), DRIVER], "only 7 of 8 nvidia.com/gpu"),
+        (
+            [new("True", MIG | {"nvidia.com/mig.config.state": None}), *MIXED],
+            "is not applied: its state is unset",
+        ),
+        ([new("True", MIG), *MIXED], "is not in effect: the node offers whole GPUs"),
+        ([new("True", SLICED), *SHARING], "gives 32 nvidia.com/gpu, and the node offers 8"),
+        ([new("True", {"nvidia.com/device-plugin.config": "other"}), *SHARING], '"other" does not exist'),
+        ([new(None), DRIVER, AGENT], "its agent has not reported"),
+        ([new("Unknown"), DRIVER], "GPUHealthy is Unknown"),
+        (passthrough(), "vfio-manager has no pod"),
+    ],
+)
+def test_any_other_waits_until_its_deadline_which_says_what_is_missing(objects, missing):
+    fleet = controlled(*objects)
+    assert fleet.run(1799) == []
+    fleet.restart()
+    (act,) = fleet.plan(1).writes
+    assert missing in act.why
+    assert (fleet.run(), taints(fleet)) == (["open-late gpu-1"], [FOREIGN])
+
+
+def test_hold_keeps_the_taint_until_the_node_is_ready_and_it_is_never_put_back():
+    fleet = controlled(new(), startup={"onDeadline": "hold"})
+    assert "driver has no pod" in waits(fleet, 86400)["startup-overdue gpu-1"]
+    assert fleet.run() == []
+    fleet.put(DRIVER)
+    assert fleet.run() == ["open gpu-1"]
+
+    fleet.put(operand_pod("driver", "gpu-1", main=waiting("CrashLoopBackOff")))
+    assert (fleet.run(86400), taints(fleet)) == ([], [FOREIGN])
+
+
+def test_a_node_that_fails_at_its_deadline_is_never_open():
+    fleet = controlled(new())
+    fleet.run(1795)
+    report(fleet, "False")
+    assert (fleet.run(5), fleet.run(5), fleet.run()) == ([], ["close gpu-1"], ["open-late gpu-1"])
+    assert taints(fleet) == [FOREIGN, CLOSED]
