@@ -40,10 +40,11 @@ _LATE_STEPS: Mapping[str, tuple[str, ...]] = {
 }
 _VALIDATORS = tuple(WAITERS_OF)
 PLUGINS = ("device-plugin", "dra-driver", "sandbox-device-plugin", "kata-sandbox-device-plugin")
+NEEDED_FOR_GPUS = frozenset(name for plugin in PLUGINS for name in (plugin, *NEEDS[plugin]))
 # Their pods stay while they change a node, and the others' do not work then.
 _MANAGERS = ("driver", "mig-manager", "vgpu-device-manager", *_VM_HOST)
 # No GPU on offer depends on these.
-_MONITORS = ("dcgm", "dcgm-exporter", "node-status-exporter", "dcgm-dra", "dcgm-exporter-dra")
+_MONITORS = frozenset(("dcgm", "dcgm-exporter", "node-status-exporter", "dcgm-dra", "dcgm-exporter-dra"))
 # No earlier link can cause these.
 _OWN_SYMPTOMS = (Symptom.CANNOT_PULL, Symptom.UNSCHEDULABLE)
 # The kubelet's back-off makes this many take as long as the grace.
@@ -75,13 +76,22 @@ class Link:
         )
 
     @property
+    def has_own_cause(self) -> bool:
+        """Neither an earlier link nor a label can be to blame."""
+        return self.symptom in _OWN_SYMPTOMS
+
+    @property
     def is_manager(self) -> bool:
         return self.operand in _MANAGERS
 
     @property
     def stops_gpus(self) -> bool:
-        is_needed = any(self.operand in (plugin, *NEEDS[plugin]) for plugin in PLUGINS)
-        return is_needed and not self.is_late_step
+        return self.operand in NEEDED_FOR_GPUS and not self.is_late_step
+
+    @property
+    def stops_new_jobs(self) -> bool:
+        """Even while the node's GPUs are still on offer. A validator's pod matters only until they are."""
+        return self.operand in (*_RUNTIME, *PLUGINS) and self.pod is not None
 
     @property
     def stops_upgrade(self) -> bool:
@@ -125,11 +135,11 @@ def trace(
         else:
             first_links.append(link)
     broken = [link for link in first_links if _is_due(link, node, is_changing, fresh, clock)]
-    return Chain(broken, bool(fresh), not fresh.issubset(_MONITORS))
+    return Chain(broken, bool(fresh), not fresh <= _MONITORS)
 
 
 def _is_on_the_move(pod: OperandPod, clock: Clock) -> bool:
-    return clock.is_recent(pod.created, pod.trouble.since if pod.trouble else None)
+    return clock.is_recent(pod.created, pod.trouble.since if pod.trouble else pod.ready_since)
 
 
 def _stalled(operand: str, node: Node, pods: Sequence[OperandPod], expected: Collection[str]) -> Link | None:
@@ -152,19 +162,19 @@ def _first_link(link: Link, stalled: Mapping[str, Link]) -> Link | None:
         return None
     needs = (*NEEDS[link.operand], *(_LATE_STEPS[link.trouble.container] if link.is_late_step else ()))
     earlier = (stalled[name] for name in needs if name in stalled and not stalled[name].is_late_step)
-    if link.symptom in _OWN_SYMPTOMS:
+    if link.has_own_cause:
         # A registry that is down, or a node that is full, is still one fault.
         earlier = (each for each in earlier if each.symptom is link.symptom)
     before = next(earlier, None)
     return before and (_first_link(before, stalled) or before)
 
 
-def _is_due(link: Link, node: Node, is_changing: bool, fresh: Collection[str], clock: Clock) -> bool:
+def _is_due(link: Link, node: Node, is_changing: bool, fresh: set[str], clock: Clock) -> bool:
     holds_up_manager = any(name in _MANAGERS for name in link.waiting)
     if is_changing and not link.is_manager and not holds_up_manager:
         return False
     if link.pod is None or (trouble := link.trouble) is None:
-        return not fresh and not clock.is_recent(node.started)
+        return fresh <= _MONITORS and not clock.is_recent(node.started)
     if trouble.symptom is Symptom.WAITING and (
         (is_changing and not holds_up_manager) or _waits_for_what_is_off(link.operand, node)
     ):
@@ -172,7 +182,7 @@ def _is_due(link: Link, node: Node, is_changing: bool, fresh: Collection[str], c
     if trouble.restarts >= _RESTARTS_PAST_GRACE and clock.is_recent(link.pod.created):
         return trouble.symptom is Symptom.CRASH_LOOP
     # What it needs has only just come up, and it may not have looked again yet.
-    if trouble.symptom not in _OWN_SYMPTOMS and any(name in fresh for name in NEEDS[link.operand]):
+    if not link.has_own_cause and any(name in fresh for name in NEEDS[link.operand]):
         return False
     return not clock.is_recent(trouble.since, node.started)
 

@@ -63,7 +63,8 @@ def _summary(name: str, service: Service) -> str:
     share = f"{supply.offered} of " if supply.present else "some of " if supply.shortfall else ""
     resources = ", ".join(f"{count} {resource}" for resource, count in supply.resources.items())
     joint = "because" if service.state is State.PARTLY_SERVING else "but"
-    return f"{name} serves {share}{gpus}, as {resources}" + (
+    verb = "still offers" if service.state is State.DEGRADED else "serves"
+    return f"{name} {verb} {share}{gpus}, as {resources}" + (
         f", {joint} {service.cause}." if service.cause else "."
     )
 

@@ -9,7 +9,7 @@ from gpulabels.agent import HEALTHY_LABEL
 from gpulabels.deploy import Pause
 from gpulabels.keys import DEPLOY_PREFIX, Labels
 from gpuwarden.fleet.shapes import Shape, shape_of
-from gpuwarden.fleet.troubles import Trouble, pull_failures_of, trouble_of
+from gpuwarden.fleet.troubles import Trouble, pull_failures_of, ready_since_of, trouble_of
 from kubeio.objects import Json, dig, listed, mapping, moment
 from webhook.policy.gpu_pods import uses_gpus
 from webhook.writers import PAUSE_OF, WriterTable
@@ -51,6 +51,7 @@ class OperandPod:
     shape: Shape | None = None
     pull_failures: tuple[tuple[str, str], ...] = ()
     """Each container that cannot pull its image, and the reason."""
+    ready_since: datetime | None = None
 
     @classmethod
     def of(cls, pod: Json, writers: WriterTable) -> Self:
@@ -76,6 +77,7 @@ class OperandPod:
             any(dig(owner, "controller") for owner in listed(metadata, "ownerReferences")),
             shape_of(pod),
             pull_failures_of(pod),
+            ready_since_of(pod),
         )
 
     @property

@@ -21,6 +21,7 @@ _MARKS = {
     State.CORDONED: "c",
     State.UPGRADING: "u",
     State.PAUSED: "p",
+    State.DEGRADED: "!",
     State.PARTLY_SERVING: "%",
     State.NOT_SERVING: "X",
     State.FAILED: "F",

@@ -9,9 +9,9 @@ from gpulabels.agent import HEALTHY_CONDITION
 from gpulabels.deploy import Pause
 from gpulabels.managers import FAILED, MANAGERS
 from gpulabels.mig import INVALID, published_profiles
-from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH
+from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH, WORKLOAD_OPERANDS
 from gpulabels.upgrade import STATES_UNDER_WAY, UPGRADE_FAILED
-from gpuwarden.fleet.chain import PLUGINS, Chain
+from gpuwarden.fleet.chain import NEEDED_FOR_GPUS, PLUGINS, Chain
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.operator_checks import has_lost_nfd_label, overlapping_drivers
@@ -20,6 +20,7 @@ from gpuwarden.fleet.problems import Problem
 from gpuwarden.fleet.supply import Supply
 from webhook.outcomes import Severity
 from webhook.policy.cluster_policy import may_run, runs, workload_of
+from webhook.policy.flaws import Flaw
 
 # Autoscalers close a node with a taint in place of a cordon, and then evict its operands too.
 _TAINTS_OF_REMOVAL = (
@@ -40,6 +41,7 @@ class State(StrEnum):
     CORDONED = "cordoned"
     UPGRADING = "upgrading"
     PAUSED = "paused"
+    DEGRADED = "degraded"
     PARTLY_SERVING = "partly-serving"
     NOT_SERVING = "not-serving"
     FAILED = "failed"
@@ -114,6 +116,8 @@ def _out_of_service(node: Node, fleet: Fleet) -> tuple[State, str] | None:
     if (managers := fleet.managers_at_work(node)) and not is_unaffected and not stays_down:
         return State.PAUSED, broken or _change(managers[0], node, fleet)
     if not node.is_ready:
+        if not fleet.supplies[node.name].resources and (why := _opted_out(node, fleet)):
+            return State.OPTED_OUT, why
         is_starting = fleet.clock.is_recent(node.created)
         return (State.STARTING, "it is starting") if is_starting else (State.NOT_SERVING, "it is not Ready")
     if node.is_cordoned:
@@ -131,7 +135,8 @@ def _change(manager: Pause, node: Node, fleet: Fleet) -> str:
 
 def _by_supply(node: Node, supply: Supply, fleet: Fleet) -> tuple[State, str]:
     if supply.is_complete:
-        return State.SERVING, ""
+        links = (link for link in fleet.chains.get(node.name, Chain()).broken if link.stops_new_jobs)
+        return next(((State.DEGRADED, link.brief) for link in links), (State.SERVING, ""))
     if not supply.resources and not has_lost_nfd_label(node, fleet) and (why := _opted_out(node, fleet)):
         return State.OPTED_OUT, why
     fault, chain = known_fault(node, fleet), fleet.chains.get(node.name, Chain())
@@ -144,7 +149,8 @@ def _by_supply(node: Node, supply: Supply, fleet: Fleet) -> tuple[State, str]:
     if not _broken_link(node, fleet) and (chain.may_offer_soon or fleet.clock.is_recent(node.started)):
         return State.STARTING, fault or "it is starting"
     if supply.resources:
-        has_withdrawn = any(node.capacity.get(name, 0) > count for name, count in supply.resources.items())
+        names = (*supply.resources, *supply.shortfall)
+        has_withdrawn = any(node.capacity.get(name, 0) > supply.resources.get(name, 0) for name in names)
         cause = (
             "the device plugin has withdrawn some as unhealthy"
             if has_withdrawn
@@ -197,11 +203,11 @@ def known_fault(node: Node, fleet: Fleet) -> str:
     if overlapping_drivers(node, fleet):
         return "several NVIDIADrivers select it"
     broken = next((link for link in fleet.chains.get(node.name, Chain()).broken if link.stops_gpus), None)
-    if broken and broken.operand not in (*PLUGINS, "operator-validator"):
+    if broken and (broken.has_own_cause or broken.operand not in (*PLUGINS, "operator-validator")):
         return broken.brief
     if abandoned := next((hold for hold in fleet.holds.get(node.name, ()) if hold.is_abandoned), None):
         return f"the {abandoned.pause.owner} has abandoned its pause"
-    if mistake := next((each for each in fleet.flaws[node.name] if each.severity is Severity.FAULT), None):
+    if mistake := next(filter(_may_stop_gpus, fleet.flaws[node.name]), None):
         return mistake.problem
     if failed := next(
         (pause for pause, each in MANAGERS.items() if labels.get(each.state_key) == FAILED), None
@@ -212,6 +218,12 @@ def known_fault(node: Node, fleet: Fleet) -> str:
     if INVALID in labels.get(keys.GPU_PRODUCT, ""):
         return 'its MIG layout does not fit the "single" strategy'
     return broken.brief if broken else ""
+
+
+def _may_stop_gpus(flaw: Flaw) -> bool:
+    operand = flaw.key.removeprefix(keys.DEPLOY_PREFIX)
+    is_aside = operand in WORKLOAD_OPERANDS and operand not in NEEDED_FOR_GPUS
+    return flaw.severity is Severity.FAULT and not is_aside
 
 
 def _last_guess(node: Node, fleet: Fleet) -> str:

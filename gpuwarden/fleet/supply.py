@@ -22,6 +22,8 @@ class Supply:
     """The devices on offer, by resource. None if that is not known."""
     shortfall: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """For each resource that has too few devices: how many it has, and how many it should."""
+    whole_replicas: int = 1
+    """The devices that a GPU without MIG is offered as."""
 
     @property
     def offered(self) -> int | None:
@@ -30,8 +32,13 @@ class Supply:
             return None if self.resources is None else 0
         if self.present is None:
             return None
-        lacking = sum(wanted - count for count, wanted in self.shortfall.values())
-        return self.present - math.ceil(self.present * lacking / (lacking + sum(self.resources.values())))
+        lacking = {name: wanted - count for name, (count, wanted) in self.shortfall.items()}
+        # Beside MIG instances, a whole GPU weighs more than its share of the devices.
+        is_mixed = any(name.startswith(MIG_PREFIX) for name in self.resources)
+        whole = math.ceil(lacking.pop(WHOLE_GPU, 0) / self.whole_replicas) if is_mixed else 0
+        rest = sum(lacking.values())
+        share = math.ceil(self.present * rest / (rest + sum(self.resources.values())))
+        return max(0, self.present - whole - share)
 
     @property
     def is_complete(self) -> bool:
@@ -58,6 +65,7 @@ def supply_of(node: Node, slices: Sequence[Slice], layout: Entries = ()) -> Supp
         present,
         own,
         {name: (counts[name], most) for name, most in wanted_devices.items() if counts[name] < most},
+        number_in(node.labels, keys.GPU_REPLICAS) or 1,
     )
 
 
@@ -78,12 +86,20 @@ def _wanted(node: Node, offered: Mapping[str, int], present: int | None) -> dict
         listed[WHOLE_GPU] = 0 if is_single else present or 0
     elif not any(name.startswith(MIG_PREFIX) for name in wanted):
         return wanted  # The labels are of another layout, which `config-not-applied` reports.
+    if WHOLE_GPU not in wanted and (withdrawn := _whole_beside_instances(node, present)):
+        wanted[WHOLE_GPU] = withdrawn
     for name, known in listed.items():
         devices = known or number_in(labels, f"{name}.count")
         # Just one device for each GPU means that sharing is not in effect, and not that GPUs are missing.
         replicas = 1 if wanted.get(name) == devices else number_in(labels, f"{name}.replicas") or 1
         wanted[name] = max(wanted.get(name, 0), devices * replicas)
     return wanted
+
+
+def _whole_beside_instances(node: Node, present: int | None) -> int:
+    """GFD gives no replica where every GPU is split, and capacity for all of them is of an earlier layout."""
+    capacity = sum(node.capacity.get(name, 0) for name in (WHOLE_GPU, WHOLE_GPU + SHARED_SUFFIX))
+    return capacity if capacity < (present or 0) * number_in(node.labels, keys.GPU_REPLICAS) else 0
 
 
 def _is_split_under_single(labels: Labels) -> bool:

@@ -23,6 +23,7 @@ STATE_STYLES = {
     State.CORDONED: "blue",
     State.UPGRADING: "cyan",
     State.PAUSED: "magenta",
+    State.DEGRADED: "yellow",
     State.PARTLY_SERVING: "yellow",
     State.NOT_SERVING: "red",
     State.FAILED: "red",

@@ -1,7 +1,7 @@
 """What keeps a pod from being ready, by its status."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
@@ -12,6 +12,8 @@ PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "Inval
 _STILL_STARTING = ("", "PodInitializing", "ContainerCreating")
 # Between its crashes a container runs, and a snapshot may catch it then.
 _RESTARTS_OF_A_LOOP = 3
+# Restarts add up over months, and a crash after a run this long is not part of a loop.
+_SOUND_RUN = timedelta(hours=1)
 # The runtime could not run the command, so only the pod's events and status say why.
 _NEVER_RAN = ("StartError", "ContainerCannotRun")
 
@@ -70,6 +72,15 @@ def trouble_of(pod: Json) -> Trouble | None:
     return None if phase == "Running" else Trouble(Symptom.WAITING, "Pending", since=since)
 
 
+def ready_since_of(pod: Json) -> datetime | None:
+    """None too for a pod in a crash loop, which without a probe is Ready for a moment after each restart."""
+    for each in listed(pod, "status", "conditions"):
+        if dig(each, "type") == "Ready" and dig(each, "status") == "True":
+            is_looping = any(map(_keeps_crashing, listed(pod, "status", "containerStatuses")))
+            return None if is_looping else moment(each, "lastTransitionTime")
+    return None
+
+
 def pull_failures_of(pod: Json) -> tuple[tuple[str, str], ...]:
     statuses = (*listed(pod, "status", "initContainerStatuses"), *listed(pod, "status", "containerStatuses"))
     reasons = ((str(dig(each, "name")), dig(each, "state", "waiting", "reason")) for each in statuses)
@@ -77,13 +88,11 @@ def pull_failures_of(pod: Json) -> tuple[tuple[str, str], ...]:
 
 
 def _of_container(status: Any, created: datetime | None, since: datetime | None) -> Trouble:
-    name, restarts = shorten(str(dig(status, "name"))), dig(status, "restartCount")
-    restarts = restarts if isinstance(restarts, int) else 0
+    name, restarts, last_end = shorten(str(dig(status, "name"))), _restarts(status), _last_end(status)
     waiting = shorten(str(dig(status, "state", "waiting", "reason") or ""))
-    last_end = dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
     if waiting in PULL_FAILURES:
         return Trouble(Symptom.CANNOT_PULL, waiting, name, restarts, since)
-    if waiting == "CrashLoopBackOff" or (restarts >= _RESTARTS_OF_A_LOOP and _has_crashed(last_end)):
+    if waiting == "CrashLoopBackOff" or _keeps_crashing(status):
         reason = " after ".join(filter(None, (waiting, _ending(last_end))))
         has_log = dig(last_end, "reason") not in _NEVER_RAN
         return Trouble(Symptom.CRASH_LOOP, reason, name, restarts, created, has_log)
@@ -98,9 +107,24 @@ def _ending(end: Any) -> str:
     return shorten(f"{dig(end, 'reason') or 'Error'} with exit code {dig(end, 'exitCode')}") if end else ""
 
 
-def _has_crashed(end: Any) -> bool:
-    """A container that ran when its node went down ends as `Unknown`."""
-    return bool(dig(end, "exitCode")) and dig(end, "reason") != "Unknown"
+def _restarts(status: Any) -> int:
+    return count if isinstance(count := dig(status, "restartCount"), int) else 0
+
+
+def _last_end(status: Any) -> Any:
+    return dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
+
+
+def _keeps_crashing(status: Any) -> bool:
+    if _restarts(status) < _RESTARTS_OF_A_LOOP:
+        return False
+    end = _last_end(status)
+    # A container that ran when its node went down ends as `Unknown`.
+    if not dig(end, "exitCode") or dig(end, "reason") == "Unknown":
+        return False
+    started, finished = moment(end, "startedAt"), moment(end, "finishedAt")
+    # One that never ran is said to have started in 1970.
+    return dig(end, "reason") in _NEVER_RAN or not (started and finished and finished - started > _SOUND_RUN)
 
 
 def _latest(*moments: datetime | None) -> datetime | None:

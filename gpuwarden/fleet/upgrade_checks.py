@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from gpulabels.controller import WAS_CORDONED_ANNOTATION
 from gpulabels.keys import UPGRADE_STATE
 from gpulabels.upgrade import SKIP_LABEL, UPGRADE_FAILED, UPGRADE_REQUIRED, UPGRADE_STATES
 from gpuwarden.fleet.chain import Chain
@@ -45,7 +46,7 @@ def upgrades(fleet: Fleet) -> Iterator[Problem]:
         node.name
         for node in holders
         if node.labels[UPGRADE_STATE] in (_WAITS_FOR_JOBS, _DELETES_PODS, _DRAINS)
-        and not fleet.clock.is_recent(node.cordoned_at)
+        and not fleet.clock.is_recent(_cordoned_for_it(node))
     }
     workloads = fleet.workloads_on(emptying) if emptying else {}
     if workloads is None:
@@ -76,7 +77,7 @@ def _by_operand(node: Node, fleet: Fleet) -> Blocked | None:
         return problem, what, what, fleet.cures.kubectl("describe", "node", node.name)
     for link in fleet.chains.get(node.name, Chain()).broken:
         # The upgrade replaces the driver's pod, which leaves none for a moment.
-        if link.stops_upgrade and (link.pod or not fleet.clock.is_recent(node.cordoned_at)):
+        if link.stops_upgrade and (link.pod or not fleet.clock.is_recent(_cordoned_for_it(node))):
             return problem, link.brief, *describe(link, node, fleet)
     pods = (fleet.operand_pods[0] or {}).get(node.name, ())
     for pod in (each for each in pods if each.operand == "driver" and each.trouble):
@@ -114,7 +115,8 @@ def _by_workloads(node: Node, pods: Sequence[Workload], fleet: Fleet) -> Blocked
 
 def _by_nothing_seen(node: Node, fleet: Fleet) -> Blocked | None:
     """Only the operator moves a node on, and it may be down."""
-    is_old = node.cordoned_at is not None and fleet.clock.now - node.cordoned_at > PATIENCE
+    start = _cordoned_for_it(node)
+    is_old = start is not None and fleet.clock.now - start > PATIENCE
     if (
         not is_old
         or fleet.chains.get(node.name, Chain()).may_offer_soon
@@ -136,10 +138,15 @@ def _awaited(pods: Sequence[Workload], selector: str) -> list[Workload]:
     ]
 
 
+def _cordoned_for_it(node: Node) -> datetime | None:
+    """A cordon from before the upgrade says nothing of how long that has taken."""
+    return None if node.annotations.get(WAS_CORDONED_ANNOTATION) == "true" else node.cordoned_at
+
+
 def _held_since(node: Node, fleet: Fleet) -> datetime | None:
     """The cordon is an upgrade's first step. A driver pod that is still on its way is its new one."""
-    if node.cordoned_at or node.labels[UPGRADE_STATE] in (_WAITS_FOR_JOBS, _DELETES_PODS, _DRAINS):
-        return node.cordoned_at
+    if _cordoned_for_it(node) or node.labels[UPGRADE_STATE] in (_WAITS_FOR_JOBS, _DELETES_PODS, _DRAINS):
+        return _cordoned_for_it(node)
     pods = (fleet.operand_pods[0] or {}).get(node.name, ())
     new = (pod.created for pod in pods if pod.operand == "driver" and pod.trouble)
     return next(new, None)

@@ -44,6 +44,7 @@ def test_a_new_exporter_does_not_excuse_a_node_without_gpus():
     assert findings(*SCENE, EMPTY, *pods) == [
         "fault gpus-not-offered a: it serves none of its 8 GPUs: no device plugin has registered a GPU"
     ]
+    assert "driver is on, and has no pod" in findings(*SCENE, EMPTY, pods[0], *pods[2:])[-1]
 
 
 @pytest.mark.parametrize("key", ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"])
@@ -118,3 +119,45 @@ def test_status_and_explain_give_what_holds_an_upgrade_up_as_the_cause():
     cause = "its driver upgrade is stalled: the node is not Ready"
     assert first_line(*SCENE, node).endswith(f"because {cause}.")
     assert cause in gpuwarden("status", "-f", "-", stdin=kubectl_list(*SCENE, node)).stdout
+
+
+def test_a_cordon_from_before_an_upgrade_is_not_its_start():
+    note = {"nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable": "true"}
+    node = cordoned(serving_node("a", {UPGRADE: "uncordon-required"}), THIS_MORNING)
+    assert findings(*SCENE, changed(node, metadata={"annotations": note}), *operand_pods("a")) == []
+
+
+def ready(operand, since, **container):
+    pod = operand_pod(operand, "a")
+    pod["status"]["containerStatuses"][0] |= container
+    return with_conditions(pod, {"type": "Ready", "status": "True", "lastTransitionTime": since})
+
+
+def crashes(count, last_start):
+    end = {"exitCode": 1, "reason": "Error", "startedAt": last_start, "finishedAt": JUST_NOW}
+    return {"restartCount": count, "lastState": {"terminated": end}}
+
+
+@pytest.mark.parametrize(("since", "faults"), [(JUST_NOW, 0), (THIS_MORNING, 2)])
+def test_pods_may_wait_for_a_slow_driver_that_has_only_just_become_ready(since, faults):
+    pods = operand_pods("a", driver=None, **dict.fromkeys(OPERANDS[1:], HELD))
+    assert len(findings(*SCENE, EMPTY, ready("driver", since), *pods)) == faults
+
+
+@pytest.mark.parametrize(("container", "faults"), [({}, 0), (crashes(200, JUST_NOW), 1)])
+def test_a_plugin_that_has_just_become_ready_is_starting_unless_it_is_between_crashes(container, faults):
+    pods = ready("device-plugin", JUST_NOW, **container), *operand_pods("a", device_plugin=None)
+    assert len(findings(*SCENE, EMPTY, *pods)) == faults
+
+
+@pytest.mark.parametrize(("last_start", "faults"), [(THIS_MORNING, 0), ("2026-06-01T11:57:00Z", 1)])
+def test_a_crash_after_a_long_run_is_no_loop(last_start, faults):
+    main = crashes(4, last_start) | {"state": {"running": {"startedAt": JUST_NOW}}}
+    assert len(findings(*SCENE, serving_node("a"), *operand_pods("a", dcgm={"main": main}))) == faults
+
+
+def test_a_node_that_has_opted_out_may_be_down():
+    node = with_conditions(
+        serving_node("a", {D + "operands": "false"}, {}), {"type": "Ready", "status": "False"}
+    )
+    assert findings(*SCENE, node) == []

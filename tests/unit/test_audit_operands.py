@@ -10,7 +10,16 @@ from gpuwarden.fleet import resources
 from gpuwarden.fleet.audit import FLEET_CHECKS, find_problems
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.records import record_of
-from tests.support.fleet import changed, cures, findings, found, gpuwarden, kubectl_list, saved_audit
+from tests.support.fleet import (
+    changed,
+    cures,
+    findings,
+    first_line,
+    found,
+    gpuwarden,
+    kubectl_list,
+    saved_audit,
+)
 from webhook.config import Config
 
 D = "nvidia.com/gpu.deploy."
@@ -139,6 +148,18 @@ def test_explain_does_not_send_its_reader_to_explain():
     objects = kubectl_list(POLICY, EMPTY, *operand_pods("a", driver={"main": LOOPING}))
     text = gpuwarden("explain", "a", "-f", "-", stdin=objects).stdout
     assert "[gpus-not-offered]" in text and "kubectl logs" in text and "gpuwarden explain" not in text
+
+
+@pytest.mark.parametrize(
+    ("label", "plugin", "cause"),
+    [
+        ({D + "dcgm": "no"}, LOOPING, "device-plugin is crash-looping"),
+        ({"nvidia.com/cc.mode": "of"}, waiting("ErrImagePull"), "device-plugin cannot pull its image"),
+    ],
+)
+def test_a_mistake_that_cannot_be_to_blame_is_not_given_as_the_cause(label, plugin, cause):
+    pods = operand_pods("a", device_plugin={"main": plugin})
+    assert first_line(POLICY, serving_node("a", label, {}), *pods).endswith(f"because {cause}.")
 
 
 def daemon_set(operand, **spec):

@@ -356,3 +356,22 @@ def test_a_plugin_config_that_cannot_work_points_at_its_config_map():
     assert cures(serving_node("a"), policy, config_map("dp", {"a": "version: v9"})) == [
         "kubectl describe configmap -n gpu-operator dp"
     ]
+
+
+@pytest.mark.parametrize(
+    ("capacity", "replicas", "line"),
+    [
+        (
+            "4",
+            "1",
+            "a serves 4 of its 8 physical GPUs, as 28 nvidia.com/mig-1g.10gb, because the device plugin",
+        ),
+        ("8", "1", "a serves 8 of its 8"),
+        ("4", "0", "a serves 8 of its 8"),
+    ],
+)
+def test_whole_gpus_that_are_all_withdrawn_beside_instances(capacity, replicas, line):
+    labels = {N + "mig-1g.10gb.count": "28", N + "gpu.replicas": replicas}
+    node = serving_node("a", labels, {N + "mig-1g.10gb": 28, GPU: 0})
+    node["status"]["capacity"][GPU] = capacity
+    assert first_line(node).startswith(line)

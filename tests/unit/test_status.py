@@ -3,9 +3,11 @@
 import json
 import re
 
+import pytest
+
 from dev.fleet_objects import operand_pods, serving_node, waiting
 from dev.operator_objects import cluster_policy
-from tests.support.fleet import changed, gpuwarden, kubectl_list
+from tests.support.fleet import changed, first_line, gpuwarden, kubectl_list
 
 POOL = "karpenter.sh/nodepool"
 FAILURE = {"type": "GPUHealthy", "status": "False", "reason": "GPULost"}
@@ -93,3 +95,19 @@ def test_explain_knows_a_node_that_no_operator_manages():
         text.startswith("a serves 2 of its 2 physical GPUs") and "no GPU Operator manages this node" in text
     )
     assert "device-plugin" not in text
+
+
+@pytest.mark.parametrize(
+    ("operand", "cell", "line"),
+    [
+        ("driver", "!", "still offers 8 of its 8 physical GPUs, as 8 nvidia.com/gpu, but driver is crash-"),
+        ("device_plugin", "!", "but device-plugin is crash-looping."),
+        ("operator_validator", "#", "serves 8 of its 8 physical GPUs, as 8 nvidia.com/gpu."),
+    ],
+)
+def test_gpus_on_offer_over_a_broken_driver_or_plugin_are_not_called_served(operand, cell, line):
+    pods = operand_pods("a", **{operand: {"main": waiting("CrashLoopBackOff", 9)}})
+    objects = serving_node("a", {POOL: "p"}), *pods
+    text = status(fleet=kubectl_list(*objects))
+    assert f"\np {cell}" in text and text.startswith(f"{int(cell == '#')} of 1 GPU node serving, 8 of 8")
+    assert line in first_line(*objects)
