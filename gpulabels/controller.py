@@ -11,7 +11,7 @@ HARD, SOFT = "NoSchedule", "PreferNoSchedule"
 
 SELECTOR = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=controller"
 # On its Deployment and its pods: the mode in force.
-QUARANTINE_MODE_LABEL, STARTUP_MODE_LABEL = "gpuwarden.dev/quarantine", "gpuwarden.dev/startup"
+MODE_LABELS = {feature: f"gpuwarden.dev/{feature}" for feature in ("quarantine", "pauses", "startup")}
 
 LEDGER_ANNOTATION = "gpuwarden.dev/controller"
 # Set by people, to any value.

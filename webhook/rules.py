@@ -114,6 +114,12 @@ class AuditRule(Rule):
         "A GPU node without the agent's conditions, in a cluster that has agents")
     AGENT_SILENT = ("agent-silent", None, _WARNING,
         "No heartbeat from the agent for 15 minutes")
+    TAINT_NOT_TOLERATED = ("taint-not-tolerated", None, _FAULT,
+        "An operator's DaemonSet does not tolerate a taint of ours. A warning if the taint is soft")
+    STARTUP_TAINT_STAYS = ("startup-taint-stays", None, _FAULT,
+        "A node or a template has the start-up taint, and no running controller will remove it")
+    CONTROLLER_WAITS = ("controller-waits", None, _WARNING,
+        "A healthy node that only `release` reopens, or one whose controller's record is unreadable")
     INJECTION_MISSED = ("injection-missed", None, _WARNING,
         "A pod that would be injected today and was not")
     INJECTION_OUTDATED = ("injection-outdated", None, _WARNING,

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from gpuwarden.doctor.calls import check_hook
 from gpuwarden.doctor.canary import check_canary
 from gpuwarden.doctor.configs import check_configs
+from gpuwarden.doctor.controller import check_controller
 from gpuwarden.doctor.installation import RegisteredHook, registered_hooks
 from gpuwarden.doctor.operator import OPERATOR, check_operator
 from gpuwarden.doctor.repair_policy import REPAIR_POLICY, check_repair_policy
@@ -18,6 +19,11 @@ _CHART_HOOKS = tuple(f"{name}.gpuwarden.dev" for name in ("guard", "operands", "
 
 
 def examine(client: Client, configuration: str | None, expected: Collection[str]) -> Iterator[Result]:
+    yield from _check_hooks(client, configuration, expected)
+    yield from check_controller(client)
+
+
+def _check_hooks(client: Client, configuration: str | None, expected: Collection[str]) -> Iterator[Result]:
     hooks = {hook.name: hook for hook in registered_hooks(client, configuration)}
     if not hooks:
         which = f"named {configuration}" if configuration else "of gpuwarden's"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpuwarden.fleet import (
     agent_checks,
+    controller_checks,
     label_checks,
     layout_checks,
     operator_checks,
@@ -31,11 +32,14 @@ NODE_CHECKS: Sequence[Check] = (
     operator_checks.nodes_of_the_operator,
     operator_checks.labels_without_operator,
     pod_checks.affinities_on_health,
+    controller_checks.taints_on_nodes,
+    controller_checks.nodes_left_to_people,
 )
 FLEET_CHECKS: Sequence[Check] = (
     *NODE_CHECKS,
     operator_checks.cluster_policy,
     label_checks.pool_templates,
+    controller_checks.taints_in_templates,
     pod_checks.injections,
 )
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from gpulabels import agent
-from gpulabels.controller import QUARANTINE_MODE_LABEL, SELECTOR
+from gpulabels.controller import MODE_LABELS, SELECTOR
 from gpulabels.managers import is_in_fragile_change
 from gpuwarden.fleet.closures import upgrade_in_the_way
 from gpuwarden.fleet.controllers import installed_controllers
@@ -25,7 +25,7 @@ _AGENT_PODS = {
     "labelSelector": AGENT_SELECTOR,
     "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
 }
-_CLOSING_PODS = {**_AGENT_PODS, "labelSelector": f"{SELECTOR},{QUARANTINE_MODE_LABEL}=enforce"}
+_CLOSING_PODS = {**_AGENT_PODS, "labelSelector": f"{SELECTOR},{MODE_LABELS['quarantine']}=enforce"}
 # The repair policy's trace.
 _ANNOTATIONS = (*agent.OWN_ANNOTATIONS, "gpuwarden.dev/repaired")
 _FRAGILE = "a write now could break its vGPU or CC change; wait, or pass --force"

@@ -1,11 +1,14 @@
 """The controller's Deployment, as the chart labels it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
-from gpulabels.controller import QUARANTINE_MODE_LABEL, SELECTOR, STARTUP_MODE_LABEL
+from gpulabels.controller import MODE_LABELS, SELECTOR
+from gpuwarden.fleet.closures import CORDON
 from gpuwarden.fleet.resources import DEPLOYMENTS, Source
-from kubeio.objects import dig, mapping
+from kubeio.documents import DocumentError, load_document
+from kubeio.objects import Json, dig, mapping
 from webhook.controller_settings import Mode
 
 
@@ -13,12 +16,27 @@ from webhook.controller_settings import Mode
 class Installed:
     namespace: str
     name: str
-    closes: bool
-    """Its quarantine is enforced."""
-    opens: bool
-    """It removes start-up taints."""
+    modes: Mapping[str, str]
+    """The mode in force, by feature."""
+    cordons: bool
     is_available: bool
-    config: str
+
+    @property
+    def enforces(self) -> bool:
+        return Mode.ENFORCE in self.modes.values()
+
+    @property
+    def closes(self) -> bool:
+        return self.modes["quarantine"] == Mode.ENFORCE
+
+    @property
+    def taints(self) -> bool:
+        return self.closes and not self.cordons
+
+    @property
+    def opens(self) -> bool:
+        """It removes start-up taints."""
+        return self.modes["startup"] == Mode.ENFORCE
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -32,8 +50,14 @@ def installed_controllers(source: Source) -> Iterator[Installed]:
             yield Installed(
                 str(metadata.get("namespace")),
                 str(metadata.get("name")),
-                labels.get(QUARANTINE_MODE_LABEL) == Mode.ENFORCE,
-                labels.get(STARTUP_MODE_LABEL) == Mode.ENFORCE,
+                {feature: str(labels.get(key, "unknown")) for feature, key in MODE_LABELS.items()},
+                _cordons(each),
                 bool(dig(each, "status", "availableReplicas")),
-                str(dig(each, "spec", "template", "metadata", "annotations", "gpuwarden.dev/config") or ""),
             )
+
+
+def _cordons(deployment: Json) -> bool:
+    text = dig(deployment, "spec", "template", "metadata", "annotations", "gpuwarden.dev/config")
+    with suppress(DocumentError):
+        return bool(dig(load_document(str(text).encode()), "controller", "quarantine", "method") == CORDON)
+    return False

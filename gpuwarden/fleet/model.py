@@ -61,6 +61,12 @@ class Fleet:
         self._now = now
         self.config = config or Config()
         self.nodes: list[Node] = [node for node in records.get(resources.NODES, ()) if node.is_gpu_node]
+        self.held_before_discovery: list[Node] = [
+            node
+            for node in records.get(resources.NODES, ())
+            if node.has_startup_taint and not node.is_gpu_node
+        ]
+        """They have the start-up taint, which may be what keeps Node Feature Discovery from finding GPUs."""
         self.pools = 0
         """How many templates were checked."""
         self.unchecked: dict[str, None] = {}
@@ -111,6 +117,11 @@ class Fleet:
     @cached_property
     def has_agents(self) -> bool:
         return any(node.conditions for node in self.nodes)
+
+    @cached_property
+    def opens_new_nodes(self) -> bool | None:
+        """Whether a controller removes start-up taints. None if that is not known."""
+        return None
 
     @cached_property
     def operand_pods(self) -> tuple[dict[str, list[OperandPod]] | None, str]:

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from gpulabels.agent import HEALTHY_CONDITION, INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION, STUCK_CONDITION
+from gpulabels.controller import STARTUP_TAINT
 from gpulabels.keys import NVIDIA_PREFIX, Labels, is_deploy_key
 from gpulabels.operands import ALL_OPERANDS
 from gpulabels.resources import device_count, is_gpu_resource, may_be_gpu_resource
@@ -142,6 +143,10 @@ class Node:
             "10de" in key and value == "true" and _NFD_GPU.fullmatch(key)
             for key, value in self.all_labels.items()
         )
+
+    @property
+    def has_startup_taint(self) -> bool:
+        return any(taint.key == STARTUP_TAINT for taint in self.taints)
 
     @property
     def is_gpu_node(self) -> bool:

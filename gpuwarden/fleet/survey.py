@@ -11,6 +11,7 @@ from gpulabels.agent import HEALTHY_LABEL
 from gpuwarden.fleet import resources
 from gpuwarden.fleet.chain import Chain
 from gpuwarden.fleet.clock import Clock
+from gpuwarden.fleet.controllers import installed_controllers
 from gpuwarden.fleet.cures import Cures
 from gpuwarden.fleet.injection_facts import InjectionFacts, read_injection_facts
 from gpuwarden.fleet.model import Fleet, by_node
@@ -80,6 +81,8 @@ class Survey(Fleet):
         for count, each in enumerate(self._counted(NODES, self.source.items(NODES, labels=self.selector)), 1):
             if (node := Node.of(each)).is_gpu_node:
                 self.nodes.append(node)
+            elif node.has_startup_taint:
+                self.held_before_discovery.append(node)
             progress(count)
         self.is_whole, self._has_read_fleet = not self.selector and self._knows(NODES), True
 
@@ -242,6 +245,14 @@ class Survey(Fleet):
                 if next(self.source.items(resource, labels=selector), None):
                     return True
         return False
+
+    @cached_property
+    def opens_new_nodes(self) -> bool | None:
+        with self.if_allowed(what := "whether a controller removes start-up taints"):
+            if (found := list(installed_controllers(self.source))) or self.source.is_live:
+                return any(each.opens and each.is_available for each in found)
+            self.could_not_check(what, "the input does not hold the controller's Deployment")
+        return None
 
     # The nodes are read before their pods, and a manager may pause or resume between the two.
 

@@ -78,7 +78,8 @@ def test_it_passes_under_an_account_that_can_change_nothing_and_is_then_removed(
 
     assert not any(map(own_plane.admin.find, RIGHTS))
     helm, log = helm_test(own_plane, try_real_writes)
-    assert [line.split()[0] for line in log.splitlines()] == ["ok"] * 5 + ["skipped"], log
+    assert [line.split()[0] for line in log.splitlines()] == ["ok"] * 5 + ["skipped", "warning"], log
+    assert "gpuwarden-controller has no available replica" in log  # No kubelet runs it here.
     assert "you may not impersonate system:serviceaccount:nvidia:gpu-operator" in log
     assert "Succeeded" in helm.result()
     assert not any(map(own_plane.admin.find, RIGHTS))

@@ -1,0 +1,78 @@
+"""Does the controller run, and can its taints be used without stranding an operand or a new node?"""
+
+from collections.abc import Iterator, Sequence
+
+from gpulabels.controller import HARD, QUARANTINE_TAINT, SOFT, STARTUP_TAINT
+from gpuwarden.doctor.results import Result, Status
+from gpuwarden.fleet.controllers import Installed, installed_controllers
+from gpuwarden.fleet.label_checks import templates_of
+from gpuwarden.fleet.resources import DAEMON_SETS, NODES
+from gpuwarden.fleet.source import ClusterSource
+from gpuwarden.fleet.survey import Survey
+from gpuwarden.fleet.taints import Taint
+from gpuwarden.fleet.tolerations import intolerant, not_tolerated_by, values_to_add
+from kubeio.client import Client
+from kubeio.errors import ApiError
+from kubeio.objects import dig, listed
+
+CONTROLLER, TOLERATIONS = "controller", "tolerations"
+
+
+def check_controller(client: Client) -> Iterator[Result]:
+    """Nothing where there is no controller, and nothing needs one."""
+    survey = Survey(ClusterSource(client))
+    try:
+        installed = list(installed_controllers(survey.source))
+    except ApiError as error:
+        yield Result(CONTROLLER, Status.SKIPPED, f"its Deployment could not be read: {error}")
+        return
+    holder = _with_startup_taint(survey)
+    if holder and not any(each.opens for each in installed):
+        cure = "set controller.startup.mode to enforce and trial to false, or take the taint away"
+        message = f"{holder} has the start-up taint, and no controller will remove that: {cure}"
+        yield Result(CONTROLLER, Status.FAILED, message)
+    else:
+        yield from map(_state_of, installed)
+    yield from _tolerations(survey, installed, holder)
+
+
+def _state_of(controller: Installed) -> Result:
+    modes = ", ".join(f"{feature} {mode}" for feature, mode in controller.modes.items())
+    if controller.is_available:
+        return Result(CONTROLLER, Status.OK, f"{controller} runs, with {modes}")
+    status = Status.FAILED if controller.enforces else Status.WARNING
+    return Result(CONTROLLER, status, f"{controller} has no available replica; it has {modes}")
+
+
+def _with_startup_taint(survey: Survey) -> str:
+    """A template or a node. A cloud's own templates cannot be seen from here, but their nodes can."""
+    for template in templates_of(survey):
+        if any(taint.key == STARTUP_TAINT for taint in template.taints):
+            return f"the {template.resource.kind} {template}"
+    with survey.if_allowed("the nodes"):
+        for node in survey.source.items(NODES):
+            if any(dig(taint, "key") == STARTUP_TAINT for taint in listed(node, "spec", "taints")):
+                return f"the node {node['metadata']['name']}"
+    return ""
+
+
+def _tolerations(survey: Survey, installed: Sequence[Installed], holder: str) -> Iterator[Result]:
+    harms = {}
+    if any(each.taints for each in installed):
+        harms[QUARANTINE_TAINT] = Status.WARNING, f"so a failed node is closed only with {SOFT}"
+    if holder or any(each.opens for each in installed):
+        harms[STARTUP_TAINT] = (
+            (Status.FAILED, f"which {holder} has")
+            if holder
+            else (Status.WARNING, "so no pool may have it yet")
+        )
+    if harms and survey.records(DAEMON_SETS) is None:
+        why = survey.operator.problem or "the operator's DaemonSets could not be read"
+        yield Result(TOLERATIONS, Status.SKIPPED, why)
+        return
+    for key, (status, harm) in harms.items():
+        if names := intolerant(survey.daemon_sets, Taint(key, "", HARD)):
+            message = f"{not_tolerated_by(names)} tolerate {key}, {harm}: {values_to_add(key)}"
+            yield Result(TOLERATIONS, status, message)
+        else:
+            yield Result(TOLERATIONS, Status.OK, f"every DaemonSet of the operator tolerates {key}")

@@ -1,0 +1,89 @@
+"""What `audit` says of the controller's taints, and what `explain` and `status` say of its closures."""
+
+import json
+
+import pytest
+
+from dev.fleet_objects import operand_pods
+from dev.operator_objects import cluster_policy, node_pool
+from tests.support.controller import CLOSED, HELD, QUARANTINE, RECORD, TOLERANT, closure, daemon_set, gpu_node
+from tests.support.fleet import cures, findings, saved_audit
+
+SOFT = {"key": QUARANTINE, "effect": "PreferNoSchedule"}
+
+
+def cluster(node, tolerations=TOLERANT):
+    return node, cluster_policy({}), daemon_set("driver", tolerations), *operand_pods("gpu-1")
+
+
+def controller(startup, available=1):
+    labels = {
+        "app.kubernetes.io/name": "gpuwarden",
+        "app.kubernetes.io/component": "controller",
+        "gpuwarden.dev/startup": startup,
+    }
+    metadata = {"name": "gpuwarden-controller", "namespace": "gpuwarden", "labels": labels}
+    status = {"availableReplicas": available}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "status": status}
+
+
+def held_pool():
+    pool = node_pool("training", {})
+    pool["spec"]["template"]["spec"]["startupTaints"] = [HELD]
+    return pool
+
+
+def of_rule(rule, *objects):
+    return [each for each in findings(*objects) if each.split()[1] == rule]
+
+
+def test_a_start_up_taint_that_an_operand_does_not_tolerate():
+    undiscovered = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": "new"},
+        "spec": {"taints": [HELD]},
+    }
+    node, others = gpu_node("gpu-1", taints=[HELD]), (undiscovered, held_pool())
+
+    found = of_rule("taint-not-tolerated", *cluster(node, TOLERANT[:2]), *others)
+    assert [each.partition(":")[0] for each in found] == [
+        f"fault taint-not-tolerated {name}" for name in ("gpu-1", "new", "training")
+    ]
+    assert f"nvidia-driver does not tolerate its taint {HELD['key']}:NoSchedule: add {{key: " in found[0]
+    assert of_rule("taint-not-tolerated", *cluster(node), *others) == []
+
+
+@pytest.mark.parametrize(("taint", "severity"), [(SOFT, "warning"), (CLOSED, "fault")])
+def test_a_closure_that_an_operand_does_not_tolerate(taint, severity):
+    node = gpu_node("gpu-1", "False", taints=[taint], annotations=closure())
+    (found,) = of_rule("taint-not-tolerated", *cluster(node, TOLERANT[:1]))
+    assert found.startswith(severity) and f"add {{key: {QUARANTINE}, operator: Exists}}" in found
+    assert of_rule("taint-not-tolerated", *cluster(node)) == []
+
+
+@pytest.mark.parametrize(
+    ("deployment", "count"),
+    [(controller("enforce"), 0), (controller("report"), 2), (controller("enforce", 0), 2)],
+)
+def test_a_start_up_taint_that_no_controller_will_remove(deployment, count):
+    objects = *cluster(gpu_node("gpu-1", taints=[HELD])), held_pool(), deployment
+    assert len(of_rule("startup-taint-stays", *objects)) == count
+
+
+def test_a_file_without_the_controller_accuses_nothing():
+    report = json.loads(saved_audit(*cluster(gpu_node("gpu-1")), held_pool()).stdout)
+    assert report["findings"] == []
+    assert "does not hold the controller's Deployment" in str(report["notChecked"])
+
+
+@pytest.mark.parametrize(
+    ("annotations", "commands"),
+    [
+        (closure(), []),
+        (closure(isRepeat=True), ["gpuwarden release gpu-1"]),
+        ({RECORD: '{"version": 2}'}, ["kubectl annotate node gpu-1 gpuwarden.dev/controller-"]),
+    ],
+)
+def test_a_healthy_closed_node_is_a_finding_only_if_it_needs_a_person(annotations, commands):
+    assert cures(*cluster(gpu_node("gpu-1", taints=[CLOSED], annotations=annotations))) == commands
