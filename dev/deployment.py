@@ -10,7 +10,7 @@ from typing import Self
 import yaml
 
 from dev.balancer import Balancer
-from dev.chart import POLICIES, WEBHOOKS, installed_objects, settle
+from dev.chart import POLICIES, REPAIR_POLICY, WEBHOOKS, installed_objects, settle
 from dev.control_plane import ControlPlane
 from dev.webhook import Webhook, unverified_pool
 from kubeio.client import Json
@@ -33,7 +33,7 @@ class Deployment:
         self._apply(self._of_kind(*_ACCESS))
         self.replicas = [self._replica() for _ in range(self._count)]
         port = self.balancer.port if self._count > 1 else self.replicas[0].port
-        admission = self._of_kind(*WEBHOOKS, *POLICIES)
+        admission = self._of_kind(*WEBHOOKS, *POLICIES, *REPAIR_POLICY)
         for hook in (hook for each in admission for hook in each.get("webhooks", ())):
             hook["clientConfig"]["service"]["port"] = port
         # The API server dials the external name, and still checks the certificate for the Service's.
@@ -44,7 +44,7 @@ class Deployment:
             for replica in self.replicas:
                 cleanup.enter_context(replica)
                 self.balancer.endpoints.append(replica.port)
-            settle(self._plane, WEBHOOKS + POLICIES)
+            settle(self._plane, {each["kind"] for each in admission})
             self._cleanup = cleanup.pop_all()
         return self
 

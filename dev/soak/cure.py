@@ -1,4 +1,4 @@
-"""Runs the real `audit` and `unpause` over what the soak left."""
+"""Runs the real `audit` and `unpause` over what the controller left."""
 
 import json
 import os
@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from dev.control_plane import ControlPlane
 from dev.operator_objects import manager_pod
-from dev.races.world import pauses_in
+from dev.soak.strandings import PODS, pauses_on
 from dev.soak.traffic import Race
 from dev.tools import own_command
+from kubeio.objects import Json
 
 Pauses = set[tuple[str, str]]
 """(node, pause)"""
@@ -18,48 +19,43 @@ Pauses = set[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Cure:
-    left_by_killed: Pauses
     live: Pauses
-    """Held by a manager that is still at work."""
+    """Held by a manager whose race was under way when the traffic ended."""
     found: Pauses
+    """Called abandoned."""
+    doubted: Pauses
+    """Called perhaps abandoned."""
     remaining: Pauses
-    """On the nodes that `audit` named, after `unpause`."""
+    """On the nodes of `found`, after `unpause`."""
 
 
 def audit_and_unpause(plane: ControlPlane, races: Iterable[Race]) -> Cure:
-    left: Pauses = set()
     live: Pauses = set()
-    for race in {race.node: race for race in races}.values():
-        held = _pauses_on(plane, race.node)
+    for race in (each for each in races if not each.has_ended):
+        held = pauses_on(plane.labels(race.node))
         for actor, at in zip(race.world.actors, race.world.progress, strict=True):
-            pause = {(race.node, actor.pause or "")} & held
-            if actor is race.killed:
-                left |= pause
-            elif actor.pause and at.done < len(actor.steps):
-                live |= pause
-                plane.admin.create(
-                    "/api/v1/namespaces/gpu-operator/pods", manager_pod(actor.account, race.node)
-                )
+            if actor.pause and at.done < len(actor.steps):
+                live |= {(race.node, pause) for pause in held & {actor.pause}}
+                plane.admin.create(PODS, manager_pod(actor.account, race.node))
 
-    report = json.loads(_gpuwarden(plane, "audit", "--output=json").stdout)
-    found = {
-        (item["name"], item["message"].split()[0])
-        for finding in report["findings"]
-        if finding["rule"] == "pause-abandoned"
-        for item in finding["items"]
-    }
+    report = json.loads(_gpuwarden(plane, "audit", "--output=json", exits=(0, 1)))
+    found = _named(report, "pause-abandoned")
     remaining: Pauses = set()
     for node in sorted({node for node, _ in found}):
-        _gpuwarden(plane, "unpause", node, "--yes").check_returncode()
-        remaining |= _pauses_on(plane, node)
-    return Cure(left, live, found, remaining)
+        _gpuwarden(plane, "unpause", node, "--yes")
+        remaining |= {(node, pause) for pause in pauses_on(plane.labels(node))}
+    return Cure(live, found, _named(report, "pause-maybe-abandoned"), remaining)
 
 
-def _pauses_on(plane: ControlPlane, node: str) -> Pauses:
-    return {(node, pause) for value in plane.labels(node).values() for pause in pauses_in(value)}
+def _named(report: Json, rule: str) -> Pauses:
+    items = (item for finding in report["findings"] if finding["rule"] == rule for item in finding["items"])
+    return {(item["name"], item["message"].split()[0]) for item in items}
 
 
-def _gpuwarden(plane: ControlPlane, *arguments: str) -> subprocess.CompletedProcess[str]:
+def _gpuwarden(plane: ControlPlane, *arguments: str, exits: tuple[int, ...] = (0,)) -> str:
     command = [str(own_command("gpuwarden")), *arguments, "--operator-namespace=gpu-operator"]
     env = {**os.environ, "KUBECONFIG": str(plane.kubeconfig)}
-    return subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, timeout=300)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+    if done.returncode not in exits:
+        raise RuntimeError(f"gpuwarden {' '.join(arguments)} exited {done.returncode}: {done.stderr}")
+    return done.stdout

@@ -10,20 +10,39 @@ from contextlib import ExitStack, contextmanager
 import psutil
 
 from dev.chart import ADMISSION
+from dev.controller import LocalController
 from dev.deployment import NAME, NAMESPACE, Deployment
 from dev.processes import wait_until
 from dev.soak.traffic import Traffic
 from dev.webhook import Webhook
 
 ALL_DOWN = "every replica down"
+LEADER_KILLED = "the controller's leader killed"
+
+
+def leader_of(controllers: list[LocalController]) -> LocalController:
+    """Waits until one leads and has listed the fleet."""
+
+    def synced() -> LocalController | None:
+        return next((each for each in controllers if each.metric("gpuwarden_controller_synced")), None)
+
+    return wait_until(synced, "a controller to lead", timeout=180, interval=0.5)
 
 
 class Faults:
-    def __init__(self, traffic: Traffic, deployment: Deployment, seconds_each: float) -> None:
+    def __init__(
+        self,
+        traffic: Traffic,
+        deployment: Deployment,
+        controllers: list[LocalController],
+        seconds_each: float,
+    ) -> None:
         self._traffic = traffic
         self._plane = traffic.plane
         self._deployment = deployment
+        self._controllers = controllers
         self._seconds = seconds_each
+        self.lasting_replica = deployment.replicas[-1]
 
     def while_one_replica_lives(self) -> dict[str, Callable[[], None]]:
         """The API server's connections leave a replica that fails, so the faults alternate between the two.
@@ -35,6 +54,7 @@ class Faults:
             "a replica hung": self._hang_replica,
             "a replica restarted": self._restart_replica,
             "the CA rotated": self._rotate_ca,
+            LEADER_KILLED: self._kill_leader,
             "the API server restarted": self._restart_apiserver,
         }
 
@@ -71,6 +91,13 @@ class Faults:
         hooks = self._plane.admin.get(f"{ADMISSION}/mutatingwebhookconfigurations/{NAME}")["webhooks"]
         bundle = base64.b64decode(hooks[0]["clientConfig"]["caBundle"])
         return bundle.split(b"-----BEGIN")[1:]
+
+    def _kill_leader(self) -> None:
+        """It cannot give up its Lease, so nobody leads until that has run out."""
+        leader = leader_of(self._controllers)
+        leader.process.kill()
+        leader_of(self._controllers)
+        leader.start()
 
     def _restart_apiserver(self) -> None:
         self._traffic.api_is_up.clear()
