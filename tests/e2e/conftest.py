@@ -1,5 +1,6 @@
-"""The chart on a real kubelet. The tests share one release, which `test_release.py` finally uninstalls."""
+"""The chart on a real kubelet. The tests share one release, until `test_release.py` uninstalls it."""
 
+import itertools
 import os
 import shlex
 import subprocess
@@ -10,8 +11,11 @@ from pathlib import Path
 import pytest
 
 from dev.control_plane import NODES
+from dev.nvml import h100s
 from dev.tools import ROOT
-from tests.support.live_cluster import LiveCluster, is_ready
+from dev.writes import write_labels
+from tests.support.live_cluster import LiveCluster, eventually, is_ready
+from tests.support.live_jobs import Jobs
 from tests.support.live_release import GpuNode, Release
 
 # Read now: the session hides it from every test.
@@ -23,6 +27,7 @@ RESTART_KUBELET = (
     os.environ.get("E2E_RESTART_KUBELET") or """sh -c 'docker exec "$0" systemctl restart kubelet'"""
 )
 
+RELEASED = "66fb5c4"
 ACCOUNTS = (
     "gpu-operator",
     "nvidia-device-plugin",
@@ -125,6 +130,60 @@ def label(cluster, node):
 
     yield set_labels
     cluster.set_labels(node, dict.fromkeys(keys))
+
+
+@pytest.fixture
+def jobs(cluster, gpu_node, stand_in_image):
+    gpu_node.load_driver(h100s(8))
+    gpu_node.wait_for_health("True")
+    labels = {"gpuwarden.dev/preflight": "enabled", "pod-security.kubernetes.io/enforce": "restricted"}
+    with cluster.namespace("gpuwarden-e2e-jobs", labels) as namespace:
+        account = f"/api/v1/namespaces/{namespace}/serviceaccounts/default"
+        eventually(lambda: cluster.admin.find(account), "the default account")
+        yield Jobs(cluster, namespace, stand_in_image)
+
+
+@pytest.fixture
+def stale_write(cluster, release, node, label):
+    """Makes the operator's stale write, and names who refused it."""
+    operator = cluster.account_client(release.operator_namespace, "gpu-operator")
+
+    def write():
+        label({"gpu.deploy.dcgm": "false"})
+        answer = write_labels(operator, node, {"nvidia.com/gpu.deploy.dcgm": "true"})
+        if answer.status == 409 and "guard.gpuwarden.dev" in answer.message:
+            return "webhook"
+        if answer.status == 422 and "ValidatingAdmissionPolicy 'gpuwarden-stale-writes'" in answer.message:
+            return "policy"
+        return "nobody" if answer.status == 200 else answer.message
+
+    return write
+
+
+@pytest.fixture
+def admins_write(cluster, node, label):
+    """Makes a person's valid write, and gives the refusal if there is one."""
+    label({"gpu.deploy.dcgm-exporter": "true"})
+    values = itertools.cycle(["false", "true"])
+
+    def write():
+        answer = write_labels(cluster.admin, node, {"nvidia.com/gpu.deploy.dcgm-exporter": next(values)})
+        return answer.message or "allowed"
+
+    return write
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The chart and the image of the latest release, built from this repository's history."""
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout's history lacks {RELEASED}")
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+    image = f"{REGISTRY}/gpuwarden:{RELEASED}"
+    run(BUILD, "--tag", image, tmp_path)
+    run(LOAD, image)
+    return tmp_path / "charts/gpuwarden", image
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,80 +1,12 @@
 """Users' GPU pods on a node with a failed GPU."""
 
-import pytest
-
 from dev.control_plane import NODES
 from dev.nvml import h100s
-from tests.support.live_cluster import eventually, is_ready
+from tests.support.live_cluster import eventually
+from tests.support.live_jobs import REQUIRED, avoided
 from tests.support.live_release import LOST, one_lost
 
 FAILURE = "gpuwarden.dev/failure"
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-
-
-class Jobs:
-    """Pods that pass Pod Security `restricted`, in a namespace that has opted in."""
-
-    def __init__(self, cluster, namespace, image):
-        self._cluster = cluster
-        self._pods = f"/api/v1/namespaces/{namespace}/pods"
-        self._image = image
-
-    def create(self, name, gpus, params=None, **more):
-        container = {
-            "name": "train",
-            "image": self._image,
-            "command": ["sleep", "infinity"],
-            "resources": {"limits": {"nvidia.com/gpu": gpus} if gpus else {}},
-            "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-        }
-        security = {"runAsNonRoot": True, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}}
-        spec = {"containers": [container], "terminationGracePeriodSeconds": 1, "securityContext": security}
-        return self._cluster.admin.create(
-            self._pods, {"metadata": {"name": name}, "spec": spec | more}, params
-        )
-
-    def get(self, name):
-        return self._cluster.admin.get(f"{self._pods}/{name}")
-
-    def ungate(self, name):
-        self._cluster.admin.patch(f"{self._pods}/{name}", {"spec": {"schedulingGates": None}})
-
-    def running(self, name):
-        return eventually(lambda: is_ready(pod := self.get(name)) and pod, f"the pod {name} to run")
-
-    def preflight(self, name):
-        """How the pod's check ended."""
-
-        def ended():
-            for status in self.get(name)["status"].get("initContainerStatuses", ()):
-                return status["state"].get("terminated") or status["lastState"].get("terminated")
-            return None
-
-        return eventually(ended, f"the preflight of {name} to end")
-
-    def await_avoided(self, *ids):
-        """Until several new pods in a row, and so most likely every replica's, avoid just these failures."""
-        eventually(
-            lambda: all(avoided(self.create("dry", 1, {"dryRun": "All"})) == set(ids) for _ in range(10)),
-            "the webhook to see the failures",
-        )
-
-
-def avoided(pod):
-    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
-    terms = required.get("nodeSelectorTerms", ())
-    return {value for term in terms for each in term["matchExpressions"] for value in each["values"]}
-
-
-@pytest.fixture
-def jobs(cluster, gpu_node, stand_in_image):
-    gpu_node.load_driver(h100s(8))
-    gpu_node.wait_for_health("True")
-    labels = {"gpuwarden.dev/preflight": "enabled", "pod-security.kubernetes.io/enforce": "restricted"}
-    with cluster.namespace("gpuwarden-e2e-jobs", labels) as namespace:
-        account = f"/api/v1/namespaces/{namespace}/serviceaccounts/default"
-        eventually(lambda: cluster.admin.find(account), "the default account")
-        yield Jobs(cluster, namespace, stand_in_image)
 
 
 def test_a_pod_outlives_a_failure_and_a_kubelet_restart_and_a_new_one_stays_away(

@@ -1,11 +1,6 @@
 """The life of the release, in order. The last tests uninstall it."""
 
 import base64
-import itertools
-import threading
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -14,49 +9,9 @@ from cryptography import x509
 from certs.issuing import certs_pem, key_pem, new_authority, new_leaf
 from dev.chart import ADMISSION, CHART
 from dev.operand_pods import device_plugin_pod
-from dev.writes import write_labels
-from tests.support.live_cluster import eventually
+from tests.support.live_cluster import eventually, steady_writes
 
-DCGM = "nvidia.com/gpu.deploy.dcgm"
 FAIL_CLOSED = "--set=nodeWebhooks.failurePolicy=Fail"
-
-
-@pytest.fixture
-def stale_write(cluster, release, node, label):
-    """Makes the operator's stale write, and names who refused it."""
-    operator = cluster.account_client(release.operator_namespace, "gpu-operator")
-
-    def write():
-        label({"gpu.deploy.dcgm": "false"})
-        answer = write_labels(operator, node, {DCGM: "true"})
-        if answer.status == 409 and "guard.gpuwarden.dev" in answer.message:
-            return "webhook"
-        if answer.status == 422 and "ValidatingAdmissionPolicy 'gpuwarden-stale-writes'" in answer.message:
-            return "policy"
-        return "nobody" if answer.status == 200 else answer.message
-
-    return write
-
-
-@contextmanager
-def steady_writes(*writes):
-    """Repeats each write on a thread of its own, and counts what they return."""
-    stop, outcomes = threading.Event(), Counter()
-
-    def repeat(write):
-        seen = Counter()
-        while not stop.wait(0.03):
-            seen[write()] += 1
-        return seen
-
-    with ThreadPoolExecutor(len(writes)) as pool:
-        futures = [pool.submit(repeat, write) for write in writes]
-        try:
-            yield outcomes
-        finally:
-            stop.set()
-    for future in futures:
-        outcomes.update(future.result())
 
 
 def authorities(release):
@@ -71,17 +26,11 @@ def test_helm_test_passes(release):
     assert passed == {"guard.gpuwarden.dev", "policy.gpuwarden.dev", "operands.gpuwarden.dev", "operator"}
 
 
-def test_no_call_fails_in_a_rolling_upgrade_or_a_ca_rotation(cluster, release, node, label, stale_write):
+def test_no_call_fails_in_a_rolling_upgrade_or_a_ca_rotation(cluster, release, stale_write, admins_write):
     bundle = release.ca_bundle()
     release.upgrade(FAIL_CLOSED)
     assert release.ca_bundle() == bundle
     old_pods, old_authorities = release.pod_names("webhook"), authorities(release)
-    label({"gpu.deploy.dcgm-exporter": "true"})
-    values = itertools.cycle(["false", "true"])
-
-    def admins_write():
-        answer = write_labels(cluster.admin, node, {"nvidia.com/gpu.deploy.dcgm-exporter": next(values)})
-        return answer.message or "allowed"
 
     with steady_writes(stale_write, admins_write) as outcomes:
         release.upgrade(FAIL_CLOSED, "--set=certificates.builtIn.certLifetime=30s")

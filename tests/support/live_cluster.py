@@ -3,7 +3,10 @@
 import json
 import os
 import subprocess
+import threading
 import uuid
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from dev.control_plane import NODES, RBAC, WRITE_NODES
@@ -16,6 +19,27 @@ PATIENCE = 300
 
 def eventually(check, what):
     return wait_until(check, what, timeout=PATIENCE, interval=0.5)
+
+
+@contextmanager
+def steady_writes(*writes):
+    """Repeats each write on a thread of its own, and counts what they return."""
+    stop, outcomes = threading.Event(), Counter()
+
+    def repeat(write):
+        seen = Counter()
+        while not stop.wait(0.03):
+            seen[write()] += 1
+        return seen
+
+    with ThreadPoolExecutor(len(writes)) as pool:
+        futures = [pool.submit(repeat, write) for write in writes]
+        try:
+            yield outcomes
+        finally:
+            stop.set()
+    for future in futures:
+        outcomes.update(future.result())
 
 
 def is_ready(pod):
