@@ -32,6 +32,7 @@ soak: tools
 
 generate: $(READY)
 	$(BIN)/python -m dev.generate
+	$(BIN)/python -m dev.dashboard
 
 tools: $(READY)
 	@$(BIN)/python -m dev.tools

@@ -1,29 +1,54 @@
-"""One replica at fleet size: a burst of writes under the chart's 1 s timeout, and its memory after that."""
+"""One replica at fleet size: a burst of writes under the chart's 1 s timeout, and its memory after that.
+
+A rule fires on every write, so each is logged, counted and queued as an Event.
+"""
 
 import statistics
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from dev.bench.real_size import real_size_node
 from dev.bench.stopwatch import show
 from dev.control_plane import NODES, ControlPlane
-from dev.deployment import Deployment
+from dev.deployment import NAMESPACE, Deployment
 from dev.processes import wait_until
 from dev.usage import pss_mib
-from dev.writes import write_labels
+from dev.writes import LabelPatch, write_labels
+from gpuwarden.history.report import read_report, total
 from kubeio.client import Client
 
 NODE_COUNT, CLIENT_COUNT = 5000, 50
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
+DCGM = "nvidia.com/gpu.deploy.dcgm"
 MIG_CONFIGS = "version: v1\nmig-configs:\n" + "".join(
     f"  {name}:\n    - {{devices: all, mig-enabled: true, mig-devices: {{{name[4:]}: 1}}}}\n"
     for name in ("all-1g.10gb", "all-2g.20gb", "all-3g.40gb", "all-7g.80gb")
 )
 
 
+class Kind(NamedTuple):
+    account: str | None
+    """None for a person."""
+    patch: LabelPatch
+    rule: str
+    status: int
+
+
+KINDS = (
+    Kind("gpu-operator", {DCGM: "true"}, "operator-stale-overwrite", 409),
+    Kind("nvidia-driver", {DCGM: "true"}, "manager-opt-out", 200),
+    Kind(None, {"nvidia.com/mig.config": "all-1g.10gb", PLUGIN: "mine"}, "deploy-custom-value", 200),
+)
+
+
 def add_node(plane: ControlPlane, number: int) -> None:
     """With the ConfigMap that newer MIG managers generate for each node."""
-    plane.admin.create(NODES, real_size_node(f"gpu-{number}"))
+    node = real_size_node(f"gpu-{number}")
+    node["metadata"]["labels"][DCGM] = "false"
+    plane.admin.create(NODES, node)
     config_map = {"metadata": {"name": f"gpu-{number}-mig-config"}, "data": {"config.yaml": MIG_CONFIGS}}
     plane.admin.create("/api/v1/namespaces/gpu-operator/configmaps", config_map)
 
@@ -31,22 +56,16 @@ def add_node(plane: ControlPlane, number: int) -> None:
 def main() -> None:
     with ControlPlane() as plane:
         accounts = [
-            plane.service_account("gpu-operator", "gpu-operator"),
-            plane.service_account("gpu-operator", "nvidia-driver"),
-            plane.kubeconfig,
-        ]
-        patches: list[dict[str, str | None]] = [
-            {PLUGIN: None},
-            {PLUGIN: "paused-for-driver-upgrade"},
-            {"nvidia.com/mig.config": "all-1g.10gb"},
+            plane.service_account("gpu-operator", kind.account) if kind.account else plane.kubeconfig
+            for kind in KINDS
         ]
 
-        def burst(first: int) -> list[tuple[int, float]]:
-            client, answers = Client(str(accounts[first % 3]), timeout=60), []
+        def burst(first: int) -> list[tuple[Kind, int, float]]:
+            kind, client, answers = KINDS[first % 3], Client(str(accounts[first % 3]), timeout=60), []
             for number in range(first, NODE_COUNT, CLIENT_COUNT):
                 started = time.perf_counter()
-                status = write_labels(client, f"gpu-{number}", patches[first % 3]).status
-                answers.append((status, time.perf_counter() - started))
+                status = write_labels(client, f"gpu-{number}", kind.patch).status
+                answers.append((kind, status, time.perf_counter() - started))
             return answers
 
         # Under Fail, a call that passes its timeout fails the write, where we can count it.
@@ -67,14 +86,25 @@ def main() -> None:
             seconds = time.perf_counter() - started
             reviews = replica.metric("gpuwarden_reviews_total") - before
             full = pss_mib(replica.process.pid)
+            dropped = replica.metric("gpuwarden_events_total", result="dropped")
+            replica.shut_down()
+        report = read_report(plane.admin, NAMESPACE, timedelta(days=1), datetime.now(UTC))
 
-    failed = sum(status != 200 for status, _ in answers)
-    p99 = statistics.quantiles([took for _, took in answers], n=100)[98]
+    failed = sum(status != kind.status for kind, status, _ in answers)
+    sent = Counter(kind.rule for kind, _, _ in answers)
+    counted = Counter({row.rule: total(row) for row in report.rows if row.rule in sent})
+    p99 = statistics.quantiles([took for _, _, took in answers], n=100)[98]
     show(
         f"{len(answers)} writes from {CLIENT_COUNT} clients",
         f"{failed} failed, {reviews:.0f} reviews",
         "0 failed",
     )
+    show(
+        "their counts in the report",
+        f"{counted.total()}: {(sent - counted).total()} lost, {(counted - sent).total()} too many",
+        "0 lost",
+    )
+    show("their Events", f"{dropped:.0f} dropped", "none")
     show("the burst, as its clients saw it", f"{seconds:.0f} s, p99 {p99:.2f} s", "none")
     show(
         f"PSS of a replica at 0 and {NODE_COUNT} nodes", f"{empty:.0f} and {full:.0f} MiB", "at most 100 MiB"

@@ -1,4 +1,7 @@
-"""What one review costs the webhook and OPA, sent straight to each over TLS, in turns."""
+"""What one review costs the webhook and OPA, sent straight to each over TLS, in turns.
+
+The webhook keeps all its records. Each review is of another node, since repeats would be merged at less cost.
+"""
 
 import http.client
 import json
@@ -6,7 +9,7 @@ import ssl
 import statistics
 import time
 from dataclasses import dataclass, field, replace
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 
 from dev import operand_pods
 from dev.bench.opa import Opa
@@ -21,6 +24,9 @@ from kubeio.client import Json
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 TURNS, REVIEWS_A_TURN = 8, 400
+# Records are made just after a review, and their cost belongs to it.
+RECORDING_SECONDS = 0.25
+NODE_NUMBERS = count()
 
 
 @dataclass
@@ -36,8 +42,8 @@ class Case:
     cpu: float = 0.0
     seconds: list[float] = field(default_factory=list)
 
-    def take_turn(self, tls: ssl.SSLContext, count: int) -> None:
-        body = json.dumps(self.review, separators=(",", ":")).encode()
+    def take_turn(self, tls: ssl.SSLContext, reviews: int) -> None:
+        template = json.dumps(self.review, separators=(",", ":")).encode()
         connections = [
             http.client.HTTPSConnection("127.0.0.1", self.port, context=tls)
             for _ in range(30 if self.spaced else 1)
@@ -45,15 +51,17 @@ class Case:
         for connection in connections:
             connection.connect()
         self.cpu -= cpu_seconds(self.server.pid)
-        for connection in islice(cycle(connections), count):
+        for connection in islice(cycle(connections), reviews):
             if self.spaced:
                 time.sleep(0.008)
+            body = template.replace(b'"gpu-1"', b'"gpu-%d"' % next(NODE_NUMBERS))
             started = time.perf_counter()
             connection.request("POST", self.route, body, {"Content-Type": "application/json"})
             answer = connection.getresponse().read()
             self.seconds.append(time.perf_counter() - started)
             if self.expected.encode() not in answer:
                 raise RuntimeError(f"expected {self.expected} from {self.route}, got {answer!r}")
+        time.sleep(RECORDING_SECONDS)
         self.cpu += cpu_seconds(self.server.pid)
         for connection in connections:
             connection.close()
@@ -83,17 +91,29 @@ def plugin_pod(copies: int) -> Json:
     return operand_pods.pod_review(pod)
 
 
+def cpu_of_an_event(replica: Webhook) -> float:
+    """While a replica does nothing but work off its queue."""
+    before = replica.metric("gpuwarden_events_total", result="sent")
+    cpu = cpu_seconds(replica.process.pid)
+    time.sleep(10)
+    cpu = cpu_seconds(replica.process.pid) - cpu
+    return cpu / (replica.metric("gpuwarden_events_total", result="sent") - before)
+
+
 def main() -> None:
     operator, allowed = account_user("gpu-operator"), '"allowed":true'
     fresh, stale = write(operator, None, "true"), write(operator, "false", "true")
     with (
         ControlPlane() as plane,
-        Webhook(plane.folder, plane.pki, kubeconfig=plane.kubeconfig) as webhook,
+        # One is always sending Events, which must not be charged to the reviews that make none.
+        Webhook(plane.folder, plane.pki, kubeconfig=plane.kubeconfig, namespace="default") as quiet,
+        Webhook(plane.folder, plane.pki, kubeconfig=plane.kubeconfig, namespace="default") as sending,
         Opa(plane) as opa,
     ):
 
         def ours(route: str, review: Json, expected: str) -> Case:
-            return Case(webhook.process, webhook.port, route, review, expected)
+            replica = quiet if route == "/mutate/pods" or (route, expected) == (guard, allowed) else sending
+            return Case(replica.process, replica.port, route, review, expected)
 
         guard, policy = "/mutate/nodes", "/validate/nodes"
         paused = write(account_user("nvidia-driver"), "paused-for-mig-change", "paused-for-driver-upgrade")
@@ -114,9 +134,10 @@ def main() -> None:
             cases[f"{name}, spaced"] = replace(cases[name], spaced=True, seconds=[])
         for turn in range(TURNS + 1):
             for case in cases.values():
-                case.take_turn(webhook.tls, REVIEWS_A_TURN)
+                case.take_turn(quiet.tls, REVIEWS_A_TURN)
                 if turn == 0:  # The first turn only warms up.
                     case.cpu, case.seconds = 0.0, []
+        event_cpu = cpu_of_an_event(sending)
 
     print(f"A node review is {len(json.dumps(fresh, separators=(',', ':'))) / 1000:.0f} KB")
     for name, case in cases.items():
@@ -129,6 +150,7 @@ def main() -> None:
             like = "allowed, spaced" if case.spaced else "allowed" if "allowed" in name else "denied"
             yardstick = cases[f"OPA, operator {like}"]
             show(name, f"{case}; {case.cpu_each / yardstick.cpu_each:.2f} of OPA's CPU", "at most 0.5")
+    show("sending one Event, at most 20 a second", f"CPU {event_cpu * 1000:.2f} ms", "none")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The Grafana dashboard, which `make generate` writes into the chart."""

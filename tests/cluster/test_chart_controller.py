@@ -1,0 +1,201 @@
+"""The controller's part of the chart: what it renders, and what its token can do."""
+
+import shlex
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from dev.chart import ADMISSION, CHART, POLICIES, WEBHOOKS, render, settle
+from dev.control_plane import NODES
+from dev.controller import enforcing
+from dev.processes import wait_until
+from dev.tools import ROOT, tool
+from kubeio.client import Client
+from kubeio.errors import ApiError
+from tests.support.charts import helm_install, installed, one
+from tests.support.controller import CLOSED, FOREIGN, HELD, PLUGIN, QUARANTINE, RECORD, STARTUP, Site
+from tests.support.fleet import gpuwarden
+from webhook.config import Config
+
+NAME = "gpuwarden-controller"
+ALONE = {"webhook": {"enabled": False}, "agent": {"enabled": False}}
+DCGM, GFD = (f"nvidia.com/gpu.deploy.{each}" for each in ("dcgm", "gpu-feature-discovery"))
+MIG, DRIVER = "paused-for-mig-change", "paused-for-driver-upgrade"
+
+
+def kinds(objects):
+    return {each["kind"] for each in objects if each["metadata"]["name"] == NAME}
+
+
+def pod_of(objects):
+    return one(objects, "Deployment", NAME)["spec"]["template"]
+
+
+def config_of(objects):
+    return Config.model_validate(
+        yaml.safe_load(pod_of(objects)["metadata"]["annotations"]["gpuwarden.dev/config"])
+    )
+
+
+def writes_of(objects):
+    rules = one(objects, "ClusterRole", NAME)["rules"]
+    return [
+        (*rule["resources"], verb) for rule in rules for verb in set(rule["verbs"]) - {"get", "list", "watch"}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("webhook", "enabled", "is_there"),
+    [(True, None, True), (False, None, False), (False, True, True), (True, False, False)],
+)
+def test_it_follows_the_webhook_unless_it_is_set(webhook, enabled, is_there):
+    assert (
+        bool(kinds(render({"webhook": {"enabled": webhook}, "controller": {"enabled": enabled}}))) == is_there
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "writes"),
+    [
+        ({}, []),
+        (enforcing() | {"trial": True}, []),
+        ({"controller": {"quarantine": {"mode": False}}}, []),
+        ({"controller": {"pauses": {"mode": "enforce"}}}, [("nodes", "patch")]),
+    ],
+)
+def test_it_may_write_a_node_only_while_it_enforces_and_then_under_its_policy(values, writes):
+    objects = render(values)
+    assert (writes_of(objects), set(POLICIES) <= kinds(objects)) == (writes, bool(writes))
+
+
+def test_its_settings_reach_it_and_its_pod_tolerates_our_taints():
+    values = {"quarantine": {"maxNodes": 3, "releaseAfterSeconds": 604800}, "startup": {"mode": False}}
+    objects = render({"controller": values | {"tolerations": [{"key": "mine"}]}})
+    settings = config_of(objects).controller
+
+    assert (settings.quarantine.max_nodes, settings.quarantine.release_after_seconds) == (3, 604800)
+    assert settings.startup.mode == "off"
+    assert [each["key"] for each in pod_of(objects)["spec"]["tolerations"]] == ["mine", QUARANTINE, STARTUP]
+    assert config_of(render()).controller == Config().controller
+
+
+@pytest.mark.parametrize(
+    "quarantine",
+    [{"maxNodes": 0}, {"maxNodes": "0%"}, {"maxNodes": "101%"}, {"mode": "on"}, {"afterSeconds": -1}],
+)
+def test_what_the_controller_would_refuse_stops_the_render(quarantine):
+    with pytest.raises(RuntimeError, match=next(iter(quarantine))):
+        render({"controller": {"quarantine": quarantine}})
+
+
+def test_with_the_values_of_the_last_release_it_has_todays_defaults(tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(ROOT / "tests/released/values.yaml", chart / "values.yaml")
+
+    def rendered(*flags):
+        text = subprocess.check_output(
+            [tool("helm"), "template", "gpuwarden", chart, "-n", "gpuwarden", *flags]
+        )
+        return list(filter(None, yaml.safe_load_all(text)))
+
+    assert pod_of(rendered())["spec"] == pod_of(render())["spec"]
+    assert (config_of(rendered()).controller, writes_of(rendered())) == (Config().controller, [])
+    assert writes_of(rendered("--set=controller.quarantine.mode=enforce")) == [("nodes", "patch")]
+
+
+def labels(changes):
+    return {"metadata": {"labels": changes}}
+
+
+def taints(*each):
+    return {"spec": {"taints": list(each)}}
+
+
+CLOSE, OPEN, CORDON = taints(FOREIGN, HELD, CLOSED), taints(FOREIGN), {"spec": {"unschedulable": True}}
+LIFT = labels({PLUGIN: "true", DCGM: f"canary_{DRIVER}", GFD: DRIVER})
+NEVER = [
+    taints(HELD),
+    taints(FOREIGN, HELD, CLOSED | {"effect": "NoExecute"}),
+    taints(FOREIGN, HELD, {"key": "other", "effect": "NoSchedule"}),
+    taints(FOREIGN, HELD | {"effect": "NoExecute"}),
+    labels({PLUGIN: "false"}),
+    labels({PLUGIN: None}),
+    labels({PLUGIN: DRIVER}),
+    labels({DCGM: "true"}),
+    labels({"nvidia.com/gpu.deploy.driver": MIG}),
+    labels({"pool": "other"}),
+    {"metadata": {"annotations": {"other": "1"}}},
+    {"metadata": {"finalizers": ["example.com/keep"]}},
+    {"spec": {"podCIDR": "10.0.0.0/24"}},
+]
+
+
+@pytest.fixture(scope="module")
+def site(own_plane):
+    site = Site(own_plane)
+    paused = {PLUGIN: MIG, DCGM: f"canary_{MIG}_{DRIVER}", GFD: f"{MIG}_{DRIVER}"}
+    site.add("gpu-1", "False", paused, taints=[FOREIGN, HELD])
+    site.add("cordoned", unschedulable=True)
+    site.add("hands-off", annotations={"gpuwarden.dev/hands-off": ""})
+    return site
+
+
+def as_controller(plane):
+    return Client(str(plane.write_kubeconfig({"token": plane.token("gpuwarden", NAME)})))
+
+
+def may(client, patch, node="gpu-1"):
+    try:
+        client.patch(f"{NODES}/{node}", patch, params={"dryRun": "All"})
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("settings", "allowed"),
+    [
+        ({"quarantine": {"mode": "enforce"}}, [CLOSE]),
+        ({"quarantine": {"mode": "enforce", "method": "cordon"}}, [CLOSE, CORDON]),
+        ({"pauses": {"mode": "enforce"}}, [LIFT]),
+        ({"startup": {"mode": "enforce"}}, [OPEN]),
+    ],
+)
+def test_the_policy_holds_its_token_to_the_fields_of_what_is_enforced(site, settings, allowed):
+    record = {"metadata": {"annotations": {RECORD: "{}"}}}
+    with installed(site.plane, ALONE | {"controller": settings | {"enabled": True}}):
+        client = as_controller(site.plane)
+        wait_until(lambda: may(client, record), "its rights")
+
+        assert [each for each in (CLOSE, CORDON, LIFT, OPEN, *NEVER) if may(client, each)] == allowed
+        assert not may(client, record, "hands-off")
+        assert not may(client, taints(HELD), "cordoned")
+        assert not may(client, {"spec": {"unschedulable": None}}, "cordoned")
+        assert all(may(site.admin, each) for each in NEVER)
+
+
+def test_the_emergency_steps_stop_it_spare_its_policy_and_reopen_its_nodes(site):
+    deployment = f"/apis/apps/v1/namespaces/gpuwarden/deployments/{NAME}"
+    page = (ROOT / "docs/install.md").read_text().partition("## In an emergency")[2].split("```")[1]
+    commands = [shlex.split(line) for line in page.replace("\\\n", "").splitlines()[1:]]
+    with installed(site.plane, enforcing()) as notes:
+        assert f"delete deployment {NAME}\n  gpuwarden cleanup --controller-only" in notes
+        site.add("closed", "False", taints=[FOREIGN, HELD, CLOSED])
+        refused = gpuwarden(*commands[-1][1:], kubeconfig=site.plane.kubeconfig)
+        assert refused.exit_code == 1 and "delete its Deployment first" in refused.stderr
+
+        for command in commands[:2]:
+            site.plane.run(*command)
+        settle(site.plane, WEBHOOKS + POLICIES)
+        cleaned = gpuwarden(*commands[-1][1:], kubeconfig=site.plane.kubeconfig)
+
+        assert cleaned.exit_code == 0 and "closed has a failed GPU, and will take new pods" in cleaned.stderr
+        assert (site.taints("closed"), site.admin.find(deployment)) == ([FOREIGN], None)
+        assert "GPUHealthy" in str(site.node("closed")["status"])
+        assert site.admin.find(f"{ADMISSION}/validatingadmissionpolicybindings/{NAME}")
+        helm_install(site.plane, enforcing())
+        assert site.admin.find(deployment)

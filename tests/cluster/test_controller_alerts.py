@@ -1,0 +1,51 @@
+"""A real Prometheus evaluates the controller's alerts over a real controller. Only `for` is left out."""
+
+import re
+
+from dev.chart import render
+from dev.controller import LocalController, enforcing
+from dev.fleet_objects import operand_pod, waiting
+from dev.tools import ROOT
+from tests.support.charts import EVERYTHING
+from tests.support.controller import CLOSED, DAEMON_SETS, TOLERANT, Site, closure, daemon_set
+from tests.support.prometheus import Prometheus
+
+ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gpuwarden-controller"
+
+
+def test_each_alert_fires_for_its_cause_and_none_without(own_plane, tmp_path):
+    site, values = Site(own_plane), enforcing(quarantine={"afterSeconds": 0, "maxNodes": 2})
+    values["controller"]["enabled"] = True
+    site.add("serving")
+    objects = render(EVERYTHING | values | {"webhook": {"enabled": False}, "agent": {"enabled": False}})
+    with (
+        LocalController(own_plane, values) as controller,
+        Prometheus(tmp_path, objects, {"gpuwarden-controller": controller.port}) as prometheus,
+    ):
+        prometheus.wait_until(
+            lambda: prometheus.get("query?query=gpuwarden_fleet_nodes").get("result"), "an audit"
+        )
+        prometheus.wait_for()
+        page = (ROOT / "docs/monitoring.md").read_text()
+        names = set(
+            re.findall(r"^(gpuwarden_\w+)(?<!_created)[{ ]", controller.get("/metrics"), re.MULTILINE)
+        )
+        assert len(names) > 10 and [name for name in names if f"`{name}`" not in page] == []
+
+        site.add("repaired", taints=[CLOSED], annotations=closure(isRepeat=True))
+        site.admin.create(DAEMON_SETS, daemon_set("driver", TOLERANT[:1]))
+        for name in ("failed-1", "failed-2"):
+            site.add(name, "False")
+        site.add("empty", offers={})
+        upgrading = {"nvidia.com/gpu-driver-upgrade-state": "pod-restart-required"}
+        site.add("stalled", "True", upgrading, offers={}, unschedulable=True)
+        site.add_pod(operand_pod("driver", "stalled", waiting("CrashLoopBackOff", 41)))
+        firing = ("NodeAwaitsPerson", "QuarantineCapReached", "QuarantineIsSoft", "UpgradeStalled")
+        prometheus.wait_for(*firing)
+
+        rules = site.admin.get(ROLE)["rules"]
+        site.admin.patch(ROLE, {"rules": [each | {"verbs": ["list", "watch"]} for each in rules]})
+        site.admin.delete(f"{DAEMON_SETS}/nvidia-driver")
+        prometheus.wait_for(*firing, "ControllerCannotWrite")
+        controller.stop()
+        prometheus.wait_for("ControllerHasNoLeader", "ControllerCannotWrite")
