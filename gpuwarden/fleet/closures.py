@@ -56,12 +56,18 @@ def awaits_release(node: Node) -> bool:
     return is_closed(node) and closure is not None and (closure.is_repeat or closure.method == CORDON)
 
 
-def describe_closure(node: Node) -> str:
-    """Empty for an open node. A cordon counts without `managedFields`, which kubectl leaves out of a file."""
+def seems_closed_by(node: Node) -> str:
+    """For reading only. A cordon counts without `managedFields`, which kubectl leaves out of a file."""
     closure = ledger_of(node).closed
     may_be_ours = closure and closure.method == CORDON and node.is_cordoned and not node.cordoned_by
-    if not (how := CORDON if may_be_ours else closed_by(node)):
+    return CORDON if may_be_ours else closed_by(node)
+
+
+def describe_closure(node: Node) -> str:
+    """Empty for an open node."""
+    if not (how := seems_closed_by(node)):
         return ""
+    closure = ledger_of(node).closed
     means = "a cordon" if how == CORDON else f"a {how} taint"
     if closure is None:
         return f"the controller has closed it with {means}"

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from gpulabels import keys
+from gpulabels.controller import HANDS_OFF_ANNOTATION
 from gpulabels.settings import STATE_KEY_OF
 from gpulabels.upgrade import UPGRADE_REQUIRED
 from gpuwarden.fleet.audit import NODE_CHECKS, find_problems
+from gpuwarden.fleet.closures import awaits_release, describe_closure
+from gpuwarden.fleet.ledger import ledger_of
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import AGENT_CONDITIONS, Node
 from gpuwarden.fleet.reasons import DOES_NOT_APPLY, operand_reasons
@@ -48,6 +51,7 @@ def explanation_of(fleet: Fleet, node: Node) -> Json:
         "pauses": list(map(str, fleet.holds.get(node.name, ()))),
         "config": list(_configs(node)),
         "agent": list(_conditions(node)),
+        "controller": list(_acts_of_controller(node)),
         "findings": [{"rule": each.rule, **item_of(each)} for each in problems],
         "notChecked": list(fleet.unchecked),
     }
@@ -84,7 +88,7 @@ def print_told(console: Console, told: Json) -> None:
         console.print(operands)
     if folded := len(told["operands"]) - len(shown_operands):
         say(console, f"{folded} more operands do not apply to this node; -o json says why.", "dim")
-    for heading in ("Pauses", "Config", "Agent"):
+    for heading in ("Pauses", "Config", "Agent", "Controller"):
         section(console, heading, told[heading.lower()])
     findings = [
         line
@@ -132,3 +136,20 @@ def _conditions(node: Node) -> Iterator[str]:
         if condition := node.conditions.get(name):
             when = f" (as of {condition.heartbeat.isoformat()})" if condition.heartbeat else ""
             yield f"{name} is {condition.status}: {condition.message}{when}"
+
+
+def _acts_of_controller(node: Node) -> Iterator[str]:
+    ledger, in_utc = ledger_of(node), "%Y-%m-%d %H:%M UTC"
+    if closure := describe_closure(node):
+        yield closure
+        if awaits_release(node):
+            yield "only `gpuwarden release` reopens it"
+    elif ledger.reopened_at:
+        yield f"it was reopened at {ledger.reopened_at:{in_utc}}"
+    if opening := ledger.opened:
+        late = f", at the deadline, although {opening.missing}" if opening.missing else ""
+        yield f"the start-up taint was removed at {opening.at:{in_utc}}{late}"
+    for lift in ledger.lifts:
+        yield f"{lift.pause} was lifted at {lift.at:{in_utc}}"
+    if HANDS_OFF_ANNOTATION in node.annotations:
+        yield f"it leaves this node alone, because of the annotation {HANDS_OFF_ANNOTATION}"

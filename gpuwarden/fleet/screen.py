@@ -19,6 +19,7 @@ _MARKS = {
     State.UNKNOWN: "?",
     State.STARTING: "s",
     State.CORDONED: "c",
+    State.CLOSED: "=",
     State.UPGRADING: "u",
     State.PAUSED: "p",
     State.DEGRADED: "!",
@@ -31,7 +32,7 @@ _BAR_WIDTH = 40
 _MOST_POOLS = 12
 _MOST_CAUSES = 5
 _MOST_VALUES = 2
-_OUT_OF_SERVICE = ("failed", "paused", "upgrading", "cordoned")
+_OUT_OF_SERVICE = ("failed", "closed", "paused", "upgrading", "cordoned")
 
 
 def print_status(console: Console, status: Json) -> None:

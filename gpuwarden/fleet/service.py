@@ -6,12 +6,14 @@ from enum import StrEnum
 
 from gpulabels import keys
 from gpulabels.agent import HEALTHY_CONDITION
+from gpulabels.controller import HARD, OWN_TAINTS, SOFT, STARTUP_TAINT
 from gpulabels.deploy import Pause
 from gpulabels.managers import FAILED, MANAGERS
 from gpulabels.mig import INVALID, published_profiles
 from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH, WORKLOAD_OPERANDS
 from gpulabels.upgrade import STATES_UNDER_WAY, UPGRADE_FAILED
 from gpuwarden.fleet.chain import NEEDED_FOR_GPUS, PLUGINS, Chain
+from gpuwarden.fleet.closures import effects_of, seems_closed_by
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.operator_checks import has_lost_nfd_label, overlapping_drivers
@@ -39,6 +41,7 @@ class State(StrEnum):
     UNKNOWN = "unknown"
     STARTING = "starting"
     CORDONED = "cordoned"
+    CLOSED = "closed"
     UPGRADING = "upgrading"
     PAUSED = "paused"
     DEGRADED = "degraded"
@@ -62,13 +65,14 @@ class Service:
 
     @property
     def serves(self) -> bool:
-        return self.state in (State.SERVING, State.PARTLY_SERVING)
+        return self.is_open and self.state in (State.SERVING, State.PARTLY_SERVING)
 
 
 def service_of(node: Node, fleet: Fleet) -> Service:
     supply = fleet.supplies[node.name]
-    state, cause = _out_of_service(node, fleet) or _by_supply(node, supply, fleet)
-    return Service(state, supply, cause, node.is_ready and not node.is_cordoned and not _is_leaving(node))
+    state, cause = _with_closure(node, *(_out_of_service(node, fleet) or _by_supply(node, supply, fleet)))
+    is_barred = node.is_cordoned or _is_leaving(node) or _has_our_hard_taint(node)
+    return Service(state, supply, cause, node.is_ready and not is_barred)
 
 
 def services_of(fleet: Fleet, problems: Iterable[Problem]) -> dict[str, Service]:
@@ -78,6 +82,25 @@ def services_of(fleet: Fleet, problems: Iterable[Problem]) -> dict[str, Service]
         if each.cause and services[each.name].state in (State.UPGRADING, State.PAUSED):
             services[each.name] = replace(services[each.name], cause=each.cause)
     return services
+
+
+def _with_closure(node: Node, state: State, cause: str) -> tuple[State, str]:
+    """A fault of the node's own stays its state, since reopening would not cure that."""
+    how = seems_closed_by(node)
+    closed = f"the controller has closed it{f' with only {SOFT}' if how == SOFT else ''}"
+    if how and state is State.FAILED:
+        return state, f"{cause}, and {closed}"
+    if how == SOFT and state is State.SERVING:
+        return state, closed
+    if how not in ("", SOFT) and state in (State.SERVING, State.CORDONED):
+        return State.CLOSED, closed
+    if state is State.SERVING and HARD in effects_of(node, STARTUP_TAINT):
+        return State.CLOSED, "it still has the start-up taint"
+    return state, cause
+
+
+def _has_our_hard_taint(node: Node) -> bool:
+    return any(taint.key in OWN_TAINTS and taint.effect != SOFT for taint in node.taints)
 
 
 def _is_leaving(node: Node) -> bool:

@@ -21,6 +21,7 @@ STATE_STYLES = {
     State.UNKNOWN: "bright_black",
     State.STARTING: "cyan",
     State.CORDONED: "blue",
+    State.CLOSED: "blue",
     State.UPGRADING: "cyan",
     State.PAUSED: "magenta",
     State.DEGRADED: "yellow",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from gpulabels import keys
 from gpulabels.agent import PRODUCT_LABEL
 from gpuwarden.fleet.audit import count_faults
+from gpuwarden.fleet.closures import seems_closed_by
 from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.problems import Problem
@@ -63,7 +64,7 @@ def status_of(fleet: Fleet, problems: Sequence[Problem], by: str = "") -> Json:
 
 
 def totals_of(members: Sequence[Member], fleet: Fleet) -> Json:
-    """A node can count as several of failed, paused, upgrading and cordoned, and has just one state."""
+    """A node has just one state, but can be failed, closed, paused, upgrading and cordoned at once."""
     nodes, services = [node for node, _ in members], [service for _, service in members]
     states = Counter(service.state for service in services)
     return {
@@ -75,6 +76,7 @@ def totals_of(members: Sequence[Member], fleet: Fleet) -> Json:
             each.supply.present is None and each.state is not State.OPTED_OUT for each in services
         ),
         "failed": sum(node.has_failed for node in nodes),
+        "closed": sum(bool(seems_closed_by(node)) for node in nodes),
         "paused": sum(bool(fleet.holds.get(node.name)) for node in nodes),
         "upgrading": sum(map(is_upgrading, nodes)),
         "cordoned": sum(node.is_cordoned for node in nodes),

@@ -52,7 +52,7 @@ class Including(dict):
 
 @pytest.fixture(scope="module")
 def prometheus(own_plane, tmp_path_factory):
-    """Of three nodes with eight GPUs, one is cordoned, and one is paused and has had an Xid 79.
+    """Of three nodes with eight GPUs, one is cordoned, and one has an old pause and an Xid 79, and is closed.
 
     Each rule fires just once, and the webhook has no right to record it.
     """
@@ -68,9 +68,9 @@ def prometheus(own_plane, tmp_path_factory):
             plane.admin.patch(f"{NODES}/{name}", node | {"spec": {"unschedulable": name == "waiting"}})
             plane.admin.patch(f"{NODES}/{name}/status", {"status": node["status"]})
         agent.nvml.write(gpus := h100s(8))
-        agent.start("--interval=0.5")
-        agent.wait_for("True")
         plane.set_labels(agent.node_name, {DCGM: "paused-for-mig-change"})
+        agent.start("--interval=0.5", "--stuck-after=1")
+        agent.wait_for("True")
 
         values = {"controller": {"quarantine": {"mode": "enforce", "afterSeconds": 0, "maxNodes": 2}}}
         controller = stack.enter_context(LocalController(plane, values))

@@ -6,8 +6,18 @@ import pytest
 
 from dev.fleet_objects import operand_pods
 from dev.operator_objects import cluster_policy, node_pool
-from tests.support.controller import CLOSED, HELD, QUARANTINE, RECORD, TOLERANT, closure, daemon_set, gpu_node
-from tests.support.fleet import cures, findings, saved_audit
+from tests.support.controller import (
+    CLOSED,
+    HELD,
+    QUARANTINE,
+    RECORD,
+    TOLERANT,
+    closure,
+    daemon_set,
+    gpu_node,
+    record,
+)
+from tests.support.fleet import cures, findings, gpuwarden, kubectl_list, saved_audit
 
 SOFT = {"key": QUARANTINE, "effect": "PreferNoSchedule"}
 
@@ -87,3 +97,67 @@ def test_a_file_without_the_controller_accuses_nothing():
 )
 def test_a_healthy_closed_node_is_a_finding_only_if_it_needs_a_person(annotations, commands):
     assert cures(*cluster(gpu_node("gpu-1", taints=[CLOSED], annotations=annotations))) == commands
+
+
+def shown(node, *command):
+    result = gpuwarden(*command, "-f", "-", "-o", "json", stdin=kubectl_list(*cluster(node)))
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize(
+    ("status", "node", "expected"),
+    [
+        ("True", {"taints": [CLOSED]}, ("closed", 0, "the controller has closed it")),
+        (
+            "True",
+            {"taints": [SOFT]},
+            ("serving", 8, "the controller has closed it with only PreferNoSchedule"),
+        ),
+        (
+            "False",
+            {"taints": [CLOSED]},
+            ("failed", 0, "a GPU has failed (Xid), and the controller has closed it"),
+        ),
+        (
+            "True",
+            {"unschedulable": True, "annotations": closure("cordon")},
+            ("closed", 0, "the controller has closed it"),
+        ),
+    ],
+)
+def test_status_shows_what_is_closed(status, node, expected):
+    (pool,) = shown(gpu_node("gpu-1", status, **node), "status")["pools"]
+    (member,) = pool["members"]
+    assert (member["state"], member["gpusOnOffer"], member["cause"]) == expected
+    assert pool["closed"] == 1
+
+
+def test_neither_the_start_up_taint_nor_a_persons_cordon_counts_as_the_controllers_closure():
+    held = shown(gpu_node("gpu-1", taints=[HELD]), "status")
+    assert held["causes"] == [{"cause": "it still has the start-up taint", "nodes": ["gpu-1"]}]
+    assert [held["total"][each] for each in ("serving", "gpusOnOffer", "closed")] == [0, 0, 0]
+    cordoned = shown(gpu_node("gpu-1", unschedulable=True), "status")["total"]
+    assert (cordoned["states"], cordoned["closed"]) == ({"cordoned": 1}, 0)
+
+
+def test_explain_says_why_a_node_is_closed_and_who_can_reopen_it():
+    told = shown(gpu_node("gpu-1", taints=[CLOSED], annotations=closure(isRepeat=True)), "explain", "gpu-1")
+    assert (
+        told["summary"] == "gpu-1 does not serve its 8 physical GPUs, because the controller has closed it."
+    )
+    assert told["controller"] == [
+        "the controller closed it with a NoSchedule taint at 2026-01-01 00:00 UTC, because Xid 79",
+        "only `gpuwarden release` reopens it",
+    ]
+
+
+def test_explain_lists_the_controllers_earlier_acts():
+    at = "2026-01-01T03:00:00Z"
+    acts = record(reopenedAt=at, opened={"at": at}, lifts=[{"at": at, "pause": "paused-for-mig-change"}])
+    node = gpu_node("gpu-1", annotations=acts | {"gpuwarden.dev/hands-off": "true"})
+    assert shown(node, "explain", "gpu-1")["controller"] == [
+        "it was reopened at 2026-01-01 03:00 UTC",
+        "the start-up taint was removed at 2026-01-01 03:00 UTC",
+        "paused-for-mig-change was lifted at 2026-01-01 03:00 UTC",
+        "it leaves this node alone, because of the annotation gpuwarden.dev/hands-off",
+    ]
