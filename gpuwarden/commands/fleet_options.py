@@ -1,5 +1,6 @@
 """The options with which the fleet's commands find their cluster or files."""
 
+import gc
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import IO
@@ -23,6 +24,7 @@ from webhook.findings import shown
 from webhook.settings import Namespace
 
 COULD_NOT_LOOK = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def _valid_namespace(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str | None:
@@ -87,6 +89,8 @@ def name_context(client: Client) -> None:
 
 
 def open_source(files: Sequence[str], target: Target) -> Source:
+    # A decoded page has no cycles, and the collector's walks through it would triple the time to decode it.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if not files:
         return ClusterSource(target.client(), may_lag=True)
     source = SavedSource()
