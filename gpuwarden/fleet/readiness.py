@@ -7,7 +7,7 @@ from gpulabels.agent import HEALTHY_CONDITION
 from gpulabels.deploy import paused_keys
 from gpulabels.keys import number_in
 from gpulabels.managers import SUCCESS
-from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH, VM_VGPU
+from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH, VM_VGPU, setting_of
 from gpulabels.resources import SHARED_SUFFIX, WHOLE_GPU, is_gpu_resource
 from gpulabels.settings import MIG_DISABLED
 from gpuwarden.fleet.agent_checks import is_silent
@@ -29,7 +29,7 @@ def missing_on(node: Node, fleet: Fleet, expects_agent: bool) -> list[str]:
         return ["the node is not Ready"]
     if not node.is_gpu_node:
         return ["no GPU has been found on it"]
-    if fleet.catalog.policy and not node.is_managed:
+    if fleet.catalog.policy and not _is_labelled(node, fleet):
         return ["the operator has not labelled it"]
     return [
         *_driver(node, fleet),
@@ -39,6 +39,15 @@ def missing_on(node: Node, fleet: Fleet, expects_agent: bool) -> list[str]:
         *_plugin_config(node, fleet),
         *_health(node, fleet, expects_agent),
     ]
+
+
+def _is_labelled(node: Node, fleet: Fleet) -> bool:
+    """By the operator. Any one deploy label proves nothing, as a pool's template may set some."""
+    labels = node.labels
+    driver = _DRIVER_OF[workload_of(labels, fleet.catalog.policy)]
+    return labels.get(keys.GPU_PRESENT) == "true" and (
+        labels.get(ALL_OPERANDS) == "false" or bool(setting_of(labels, driver))
+    )
 
 
 def _driver(node: Node, fleet: Fleet) -> Iterator[str]:
@@ -78,7 +87,10 @@ def _layout(node: Node, fleet: Fleet) -> Iterator[str]:
 
 def _resources(node: Node, fleet: Fleet) -> Iterator[str]:
     labels, policy, supply = node.labels, fleet.catalog.policy, fleet.supplies[node.name]
-    has_plugin = any(runs(plugin, labels, policy) for plugin in PLUGINS)
+    if any(setting_of(labels, plugin) for plugin in PLUGINS):
+        has_plugin = any(runs(plugin, labels, policy) for plugin in PLUGINS)
+    else:
+        has_plugin = may_run("device-plugin", labels, policy)
     # Without an operator, some other plugin is meant to offer the GPUs.
     if (node.is_managed and not has_plugin) or labels.get(ALL_OPERANDS) == "false":
         return

@@ -96,6 +96,26 @@ def test_any_other_waits_until_its_deadline_which_says_what_is_missing(objects, 
     assert (fleet.run(), taints(fleet)) == (["open-late gpu-1"], [FOREIGN])
 
 
+@pytest.mark.parametrize(
+    ("labels", "has_operator", "missing"),
+    [
+        ({"deploy.driver": "false"}, True, "the operator has not labelled it"),
+        ({"deploy.operands": "false"}, True, "the operator has not labelled it"),
+        ({"deploy.dcgm": "false", "present": "true"}, True, "the operator has not labelled it"),
+        ({"deploy.driver": "false", "present": "true"}, True, "it offers no GPU"),
+        ({"deploy.driver": "false"}, False, "it offers no GPU"),
+    ],
+)
+def test_a_deploy_label_from_the_pool_s_template_skips_no_test(labels, has_operator, missing):
+    joined = new(None, offers={})
+    joined["metadata"]["labels"] = {f"nvidia.com/gpu.{key}": value for key, value in labels.items()}
+    fleet = controlled(joined, *[cluster_policy({})] * has_operator)
+    assert fleet.run(1799) == []
+    assert [act.why for act in fleet.plan(1).writes] == [
+        f"the node is past its deadline of 1800 s, and {missing}"
+    ]
+
+
 def test_hold_keeps_the_taint_until_the_node_is_ready_and_it_is_never_put_back():
     fleet = controlled(new(), startup={"onDeadline": "hold"})
     assert "driver has no pod" in waits(fleet, 86400)["startup-overdue gpu-1"]
