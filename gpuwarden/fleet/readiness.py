@@ -8,7 +8,7 @@ from gpulabels.deploy import paused_keys
 from gpulabels.keys import number_in
 from gpulabels.managers import SUCCESS
 from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH, VM_VGPU, setting_of
-from gpulabels.resources import SHARED_SUFFIX, WHOLE_GPU, is_gpu_resource
+from gpulabels.resources import MIG_PREFIX, SHARED_SUFFIX, WHOLE_GPU, is_gpu_resource
 from gpulabels.settings import MIG_DISABLED
 from gpuwarden.fleet.agent_checks import is_silent
 from gpuwarden.fleet.chain import PLUGINS
@@ -124,10 +124,14 @@ def _plugin_config(node: Node, fleet: Fleet) -> Iterator[str]:
 
 def _devices(resource: str, node: Node, fleet: Fleet) -> int:
     """How many there are before any is shared, or 0 if nothing says."""
+    supply = fleet.supplies[node.name]
+    if resource == WHOLE_GPU and any(name.startswith(MIG_PREFIX) for name in supply.resources or ()):
+        return 0  # Every count of GPUs includes those that are split.
     is_split = node.labels.get(keys.MIG_CONFIG, MIG_DISABLED) != MIG_DISABLED
-    whole = fleet.supplies[node.name].present if resource == WHOLE_GPU and not is_split else 0
+    whole = supply.present if resource == WHOLE_GPU and not is_split else 0
     is_counted = keys.GPU_COUNT in node.labels or node.conditions
-    return number_in(node.labels, f"{resource}.count") or ((whole or 0) if is_counted else 0)
+    # Of several models, GPU Feature Discovery counts only one.
+    return max(number_in(node.labels, f"{resource}.count"), (whole or 0) if is_counted else 0)
 
 
 def _health(node: Node, fleet: Fleet, expects_agent: bool) -> Iterator[str]:

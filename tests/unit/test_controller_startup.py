@@ -16,6 +16,7 @@ MIG = {
     "nvidia.com/mig.config.state": "success",
 }
 MIXED = [cluster_policy({"mig": {"strategy": "mixed"}}), mig_config_map("gpu-1-mig-config"), DRIVER]
+HALF_SPLIT = MIG | {"nvidia.com/mig.config": "half", "nvidia.com/mig-1g.10gb.count": "28"}
 SLICED = {"nvidia.com/device-plugin.config": "sliced"}
 FOUR_SLICES = "{version: v1, sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 4}]}}}"
 SHARING = [
@@ -114,6 +115,21 @@ def test_a_deploy_label_from_the_pool_s_template_skips_no_test(labels, has_opera
     assert [act.why for act in fleet.plan(1).writes] == [
         f"the node is past its deadline of 1800 s, and {missing}"
     ]
+
+
+@pytest.mark.parametrize(
+    ("config", "labels", "offers"),
+    [
+        ("{version: v1}", HALF_SPLIT, {"nvidia.com/gpu": 4, "nvidia.com/mig-1g.10gb": 28}),
+        (FOUR_SLICES, HALF_SPLIT, {"nvidia.com/gpu": 16, "nvidia.com/mig-1g.10gb": 28}),
+        ("{version: v1}", {"nvidia.com/gpu.count": "5"}, {"nvidia.com/gpu": 8}),
+    ],
+    ids=["whole GPUs beside instances", "shared ones beside instances", "two models"],
+)
+def test_a_plugin_config_is_in_effect_where_gpu_count_is_not_the_whole_gpus(config, labels, offers):
+    policy = cluster_policy({"mig": {"strategy": "mixed"}, "devicePlugin": {"config": {"name": "plugin"}}})
+    plugin = config_map("plugin", {"sliced": config})
+    assert controlled(new("True", SLICED | labels, offers), policy, plugin, DRIVER).run() == ["open gpu-1"]
 
 
 def test_hold_keeps_the_taint_until_the_node_is_ready_and_it_is_never_put_back():
