@@ -17,6 +17,7 @@ from gpuwarden.fleet.model import Fleet
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.proofs import is_ready
 from gpuwarden.fleet.service import is_upgrading
+from kubeio.objects import dig
 from webhook.findings import shown
 from webhook.policy.cluster_policy import may_run, runs, workload_of
 
@@ -54,10 +55,21 @@ def _driver(node: Node, fleet: Fleet) -> Iterator[str]:
     policy = fleet.catalog.policy
     operand = _DRIVER_OF[workload_of(node.labels, policy)]
     pods = [pod for pod in (fleet.operand_pods[0] or {}).get(node.name, ()) if pod.operand == operand]
-    if not pods and runs(operand, node.labels, policy):
+    if not pods and runs(operand, node.labels, policy) and not _has_hosts_driver(operand, node, fleet):
         yield f"{operand} has no pod"
     elif pods and not any(map(is_ready, pods)):
         yield f"{operand} is not ready" + (f": {pods[0].trouble}" if pods[0].trouble else "")
+
+
+def _has_hosts_driver(operand: str, node: Node, fleet: Fleet) -> bool:
+    """NVIDIADrivers install the cluster's drivers, none has a DaemonSet for this node, and yet it serves."""
+    policy = fleet.catalog.policy
+    return (
+        policy is not None
+        and dig(policy.spec, "driver", "useNvidiaDriverCRD") is True
+        and not any(each.operand == operand and each.selects(node) for each in fleet.daemon_sets)
+        and bool(fleet.supplies[node.name].resources)
+    )
 
 
 def _changes(node: Node, fleet: Fleet) -> Iterator[str]:

@@ -132,6 +132,16 @@ def test_a_plugin_config_is_in_effect_where_gpu_count_is_not_the_whole_gpus(conf
     assert controlled(new("True", SLICED | labels, offers), policy, plugin, DRIVER).run() == ["open gpu-1"]
 
 
+@pytest.mark.parametrize(
+    ("pool", "offers", "acts"), [("other", None, ["open gpu-1"]), ("other", {}, []), ("ours", None, [])]
+)
+def test_a_node_that_no_nvidia_driver_selects_needs_no_driver_pod(pool, offers, acts):
+    drivers = daemon_set("driver", [])
+    drivers["spec"]["template"]["spec"]["nodeSelector"]["pool"] = pool
+    policy = cluster_policy({"driver": {"useNvidiaDriverCRD": True}})
+    assert controlled(new("True", {"pool": "ours"}, offers), policy, drivers).run() == acts
+
+
 def test_hold_keeps_the_taint_until_the_node_is_ready_and_it_is_never_put_back():
     fleet = controlled(new(), startup={"onDeadline": "hold"})
     assert "driver has no pod" in waits(fleet, 86400)["startup-overdue gpu-1"]
