@@ -7,6 +7,7 @@ from gpuwarden.controller.steps import Act, Action, Note, Now, Step, Wait
 from gpuwarden.fleet.closures import effects_of, merged, taints_patch
 from gpuwarden.fleet.ledger import Opening, ledger_of
 from gpuwarden.fleet.model import Fleet
+from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.readiness import missing_on
 from kubeio.logs import shorten
 
@@ -17,7 +18,7 @@ def startup_step(seen: Sighting, fleet: Fleet, expects_agent: bool, now: Now) ->
     node, settings = seen.node, fleet.config.controller
     if not effects_of(node, STARTUP_TAINT):
         return None
-    missing = shorten("; ".join(missing_on(node, fleet, expects_agent)), 600)
+    missing = shorten(_missing(node, fleet, expects_agent), 600)
     record = ledger_of(node).patch(opened=Opening(now.wall, missing))
     patch = merged(record, taints_patch(node, [STARTUP_TAINT]))
     if not missing:
@@ -32,3 +33,11 @@ def startup_step(seen: Sighting, fleet: Fleet, expects_agent: bool, now: Now) ->
     if settings.startup.on_deadline == "hold":
         return Note(Wait.STARTUP_OVERDUE, node, f"The start-up taint stays: {late}")
     return Act(Action.OPEN_LATE, node, patch, _WHAT, late)
+
+
+def _missing(node: Node, fleet: Fleet, expects_agent: bool) -> str:
+    try:
+        return "; ".join(missing_on(node, fleet, expects_agent))
+    except Exception as error:
+        # These tests read people's ConfigMaps. An odd one must not take down the part that closes nodes.
+        return f"its configs could not be judged: {error!r}"

@@ -142,6 +142,14 @@ def test_a_node_that_no_nvidia_driver_selects_needs_no_driver_pod(pool, offers, 
     assert controlled(new("True", {"pool": "ours"}, offers), policy, drivers).run() == acts
 
 
+def test_a_config_that_breaks_the_tests_stops_nothing_else():
+    unprintable = config_map("plugin", {"sliced": FOUR_SLICES.replace("4", "0x" + "f" * 5000)})
+    fleet = controlled(new("True", SLICED), *SHARING, unprintable, node("gpu-2", "False"))
+    assert fleet.run(10) == ["close gpu-2"]
+    (act,) = fleet.plan(1790).writes
+    assert "its configs could not be judged: ValueError" in act.why
+
+
 def test_hold_keeps_the_taint_until_the_node_is_ready_and_it_is_never_put_back():
     fleet = controlled(new(), startup={"onDeadline": "hold"})
     assert "driver has no pod" in waits(fleet, 86400)["startup-overdue gpu-1"]
