@@ -72,6 +72,10 @@ class Writer:
         if act.pause is None:
             return True
         path = PODS.path("v1", self._config.operator_namespace)
-        items = self._client.items(path, {"fieldSelector": f"spec.nodeName={act.node.name}"})
-        pods = [OperandPod.of(item, self._config.writer_table) for item in items]
-        return memory.still_proves(act.node, act.pause, pods)
+        pods: dict[str, OperandPod] = {}
+        # As in the watch, a pod that waits to be scheduled counts. One that is bound meanwhile comes twice.
+        for bound_to in ("", act.node.name):
+            for item in self._client.items(path, {"fieldSelector": f"spec.nodeName={bound_to}"}):
+                if (pod := OperandPod.of(item, self._config.writer_table)).node == act.node.name:
+                    pods[pod.name] = pod
+        return memory.still_proves(act.node, act.pause, list(pods.values()))

@@ -112,6 +112,23 @@ def test_a_pause_is_lifted_and_a_new_node_opened_once_their_drivers_are_ready(si
         assert [each["pause"] for each in site.record("paused")["lifts"]] == ["paused-for-mig-change"]
 
 
+def test_a_manager_s_pod_that_cannot_be_scheduled_does_not_keep_a_pause_for_ever(site):
+    site.add("paused", "True", ABANDONED)
+    site.add_pod(operand_pod("driver", "paused"))
+    for node in ("paused", "other"):
+        manager = operand_pod("mig-manager", node) | {"status": {"phase": "Pending"}}
+        field = {"key": "metadata.name", "operator": "In", "values": [manager["spec"].pop("nodeName")]}
+        required = {"nodeSelectorTerms": [{"matchFields": [field]}]}
+        manager["spec"]["affinity"] = {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}
+        }
+        site.add_pod(manager)
+
+    with LocalController(site.plane, ENFORCING):
+        assert "mig.config.state is failed" in site.event("paused", "PauseLifted")
+    assert site.plane.labels("paused")[PLUGIN] == "true"
+
+
 def test_the_cap_holds_through_a_crash_and_a_change_of_leader(site):
     for number in range(5):
         site.add(f"gpu-{number}", "False")
