@@ -17,7 +17,7 @@ from gpuwarden.fleet.cleanup import (
 )
 from gpuwarden.fleet.nodes import Node
 from gpuwarden.fleet.target import Target
-from gpuwarden.fleet.undo import reopens_failed
+from gpuwarden.fleet.undo import risk_of_reopening
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.errors import ApiError
@@ -121,10 +121,11 @@ def _remaining(find: _Find, client: Client, wait: float, who: str) -> str | None
 
 
 def _warn_of_reopening(nodes: Sequence[Json], dry_run: bool, may_ask: bool) -> None:
-    if not (names := [each["metadata"]["name"] for each in nodes if reopens_failed(Node.of(each))]):
+    risks = {node.name: risk for node in map(Node.of, nodes) if (risk := risk_of_reopening(node))}
+    if not risks:
         return
-    for name in names:
-        click.echo(printable(f"Warning: {name} has a failed GPU, and will take new pods again."), err=True)
+    for name, risk in risks.items():
+        click.echo(printable(f"Warning: {name} {risk}, and will take new pods again."), err=True)
     click.echo("To keep such a node closed, run `kubectl cordon` on it afterwards.", err=True)
     if may_ask and not dry_run and sys.stdin and sys.stdin.isatty():
-        click.confirm("Reopen them?" if len(names) > 1 else "Reopen it?", abort=True, err=True)
+        click.confirm("Reopen them?" if len(risks) > 1 else "Reopen it?", abort=True, err=True)

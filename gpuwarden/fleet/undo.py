@@ -1,5 +1,6 @@
 """What the controller has left on a node, and the patch that undoes it. No I/O."""
 
+from gpulabels.agent import HEALTHY_CONDITION
 from gpulabels.controller import LEDGER_ANNOTATION, OWN_TAINTS
 from gpuwarden.fleet.closures import closed_by, has_our_cordon, lifting_patch, merged
 from gpuwarden.fleet.nodes import Node
@@ -20,6 +21,10 @@ def undoing_patch(node: Node) -> Json:
     return merged(lifting_patch(node, OWN_TAINTS), {"metadata": {"annotations": {LEDGER_ANNOTATION: None}}})
 
 
-def reopens_failed(node: Node) -> bool:
-    is_held = bool(closed_by(node)) or any(taint.key in OWN_TAINTS for taint in node.taints)
-    return node.has_failed and is_held
+def risk_of_reopening(node: Node) -> str:
+    """Empty for a node that is open, or not suspected of a failure."""
+    if node.has_failed:
+        return "has a failed GPU" if closed_by(node) or node.has_startup_taint else ""
+    health = node.conditions.get(HEALTHY_CONDITION)
+    is_in_doubt = closed_by(node) and (health is None or health.status != "True")
+    return "was closed for a failed GPU, has not been found healthy since" if is_in_doubt else ""

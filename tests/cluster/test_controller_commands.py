@@ -110,6 +110,18 @@ def test_cleanup_lifts_only_our_cordon_and_not_under_an_upgrade(site):
     assert [name for name in nodes if site.record(name)] == ["queued", "upgrading"]
 
 
+def test_cleanup_names_each_node_that_it_reopens_without_word_of_its_health(site):
+    for name, status in {"failed": "False", "healed": "True", "unknown": "Unknown"}.items():
+        site.add(name, status, taints=[CLOSED], annotations=closure())
+    site.add("new", "Unknown", taints=[HELD])
+    lines = run(site, "cleanup", "--controller-only", "--dry-run").stderr.splitlines()
+    assert [line for line in lines if line.startswith("Warning")] == [
+        "Warning: failed has a failed GPU, and will take new pods again.",
+        "Warning: unknown was closed for a failed GPU, has not been found healthy since, "
+        "and will take new pods again.",
+    ]
+
+
 @pytest.mark.parametrize(
     ("status", "flags", "code"),
     [("True", [], 0), ("Unknown", [], 1), ("Unknown", ["--force"], 0), ("False", ["--force"], 1)],
