@@ -16,6 +16,7 @@ from dev.reviews import node_review
 from dev.webhook import Webhook, guarded
 from dev.writes import account_client, heartbeat, write_labels
 from kubeio.client import Client
+from kubeio.errors import ApiError
 from kubeio.events import NODE_EVENTS, node_event
 from tests.support.api_relay import ApiRelay
 from tests.support.recording import counts, events, in_json, run
@@ -90,6 +91,26 @@ def test_a_repair_by_the_repair_policy_is_an_event_and_a_count(gated_plane):
     assert event["reason"] == "LabelChangeRepaired"
     assert f'{PLUGIN} from "false" to "true". Repaired: [manager-opt-out]' in event["message"]
     assert counts(plane, "-n", "traced") == {("manager-opt-out", "driver-manager", "repaired", "repaired"): 1}
+
+
+def test_a_write_that_has_lost_its_version_lock_is_not_told_as_a_repair(own_plane, replica, alice):
+    node = own_plane.create_node({PLUGIN: "true", MODE: "off"})
+    manager = account_client(own_plane, "nvidia-vgpu-device-manager")
+    read_before = manager.get(f"{NODES}/{node}")
+    write_labels(alice, node, {PLUGIN: "false", MODE: "on"})
+    with pytest.raises(ApiError, match="the object has been modified"):
+        manager.replace(f"{NODES}/{node}", read_before)
+
+    read_after = manager.get(f"{NODES}/{node}")
+    read_after["metadata"]["labels"][PLUGIN] = "paused-for-vgpu-change"
+    manager.replace(f"{NODES}/{node}", read_after)
+    wait_until(lambda: "paused-for-vgpu-change" in str(events(own_plane, node)), "the last Event")
+    asked, *others = timeline(own_plane, node, 2)
+    assert asked["message"].startswith("alice asked")
+    assert [each["message"].partition(" Repaired:")[0] for each in others] == [
+        "system:serviceaccount:gpu-operator:nvidia-vgpu-device-manager asked to change "
+        'nvidia.com/gpu.deploy.device-plugin from "false" to "paused-for-vgpu-change".'
+    ]
 
 
 def test_a_patch_that_the_api_server_reviews_twice_is_told_once(own_plane, replica, alice):

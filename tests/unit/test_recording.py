@@ -108,6 +108,13 @@ def test_a_dry_run_and_a_write_that_the_guard_leaves_to_the_policy_leave_nothing
     assert noted(review) is None
 
 
+@pytest.mark.parametrize(("version", "is_noted"), [("7", True), ("", True), ("6", False), ("8", False)])
+def test_a_write_that_is_locked_to_another_version_leaves_nothing(version, is_noted):
+    review = node_review(DRIVER, {PLUGIN: "false"}, {PLUGIN: "true"})
+    review["request"]["object"]["metadata"]["resourceVersion"] = version
+    assert (noted(review) is not None) is is_noted
+
+
 def test_a_long_write_is_split_so_that_no_value_is_cut_off():
     keys = [f"nvidia.com/gpu.deploy.operand-{number}" for number in range(17)]
     messages = [each[2] for each in told(DRIVER, dict.fromkeys(keys, "false"), dict.fromkeys(keys, "true"))]

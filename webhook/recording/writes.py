@@ -36,7 +36,7 @@ def is_setting(key: str) -> bool:
 
 
 def write_of(request: Request, verdict: Verdict, at: float) -> Write | None:
-    if request.dry_run or verdict.writer == _NOT_JUDGED:
+    if request.dry_run or verdict.writer == _NOT_JUDGED or _names_another_version(request):
         return None
     kind = request.kind.kind
     settings = _changed_settings(LabelWrite.of(request), verdict) if kind == "Node" else ()
@@ -45,6 +45,16 @@ def write_of(request: Request, verdict: Verdict, at: float) -> Write | None:
     subject = "/".join(filter(None, [request.namespace, request.subject]))
     uid = request.old_object.metadata.uid if request.old_object else ""
     return Write(at, request.uid, request.user_info.username, kind, subject, uid, verdict, settings)
+
+
+def _names_another_version(request: Request) -> bool:
+    """The API server checks a version lock only after the guard, and then refuses the write.
+
+    If it is the server's own copy of the node that is behind, the write is reviewed again.
+    """
+    if request.object is None or request.old_object is None:
+        return False
+    return request.object.metadata.resource_version not in ("", request.old_object.metadata.resource_version)
 
 
 def _changed_settings(write: LabelWrite, verdict: Verdict) -> tuple[Change, ...]:
