@@ -244,6 +244,13 @@ def test_format_1_is_read_and_written_whole_with_rules_that_this_release_lacks(t
         ({"version": "1", "counts.json": FORMAT_1[:-5]}, "damaged"),
         ({"version": "1", "counts.json": FORMAT_1.replace(": 7", ': "7"')}, "Expected `int`"),
         ({"version": "1", "counts.json": FORMAT_1.replace("09:00:00Z", "09:00:00")}, "without a zone"),
+        *(
+            ({"version": "1", "counts.json": FORMAT_1.replace(time, odd)}, "outside the calendar")
+            for time, odd in [
+                ("2026-03-30T09:00:00Z", "0001-01-01T00:00:00+09:00"),
+                ("2026-03-01T08:00:00Z", "9999-12-31T23:00:00-09:00"),
+            ]
+        ),
     ],
 )
 def test_other_content_is_refused_by_its_cause(data, cause):

@@ -35,7 +35,7 @@ class Example(Struct, frozen=True):
     message: str
 
     def __post_init__(self) -> None:
-        _require_zone(self.time)
+        _require_moment(self.time)
 
 
 class Row(Struct, rename="camel"):
@@ -60,12 +60,16 @@ class Counts(Struct):
     """The number of each replica's last batch, so that one whose answer was lost is not added twice."""
 
     def __post_init__(self) -> None:
-        _require_zone(self.started)
+        _require_moment(self.started)
 
 
-def _require_zone(time: datetime) -> None:
+def _require_moment(time: datetime) -> None:
     if time.tzinfo is None:
         raise ValueError("a time without a zone")
+    try:
+        time.astimezone(UTC)
+    except OverflowError as error:
+        raise ValueError("a time outside the calendar") from error
 
 
 class Tally:
