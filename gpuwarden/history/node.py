@@ -120,6 +120,7 @@ def _print_labels(console: Console, labels: list[Label]) -> None:
     console.print(rows)
     note = (
         "A field manager is the name that a program gives itself, not a user. Its time is that of its last "
-        "change to any part of the node, so the label may be older."
+        "change to any part of the node, so the label may be older. A write that gpuwarden repaired counts "
+        "too, so the program may have asked for another value."
     )
     console.print(plain(note, style="dim"))

@@ -69,6 +69,19 @@ def test_a_change_a_denial_and_a_repair_are_told_in_order(own_plane, replica, al
     assert "LabelChangeAsked" in own_plane.run("kubectl", "describe", "node", node)
 
 
+def test_it_warns_that_a_repaired_write_takes_the_label_from_whoever_chose_it(own_plane, replica):
+    node, manager = own_plane.create_node({PLUGIN: "true"}), account_client(own_plane, "nvidia-mig-manager")
+    own_plane.run("kubectl", "label", "--overwrite", "node", node, f"{PLUGIN}=false")
+    manager.patch(
+        f"{NODES}/{node}", {"metadata": {"labels": {PLUGIN: "true"}}}, params={"fieldManager": "mig"}
+    )
+    text = " ".join(run(own_plane.kubeconfig, "history", node).stdout.split())
+    assert "nvidia.com/gpu.deploy.device-plugin false mig " in text
+    assert (
+        "A write that gpuwarden repaired counts too, so the program may have asked for another value." in text
+    )
+
+
 def test_a_repair_by_the_repair_policy_is_an_event_and_a_count(gated_plane):
     plane, parts = gated_plane, (*WEBHOOKS, *REPAIR_POLICY)
     plane.ensure_account("traced")
