@@ -12,6 +12,7 @@ from webhook.rules import GuardRule, Injection, PolicyRule
 from webhook.writers import PAUSE_OF, Writer
 
 BAD_REQUEST_CODES = (400, 404, 405, 408, 413, 429)
+PROBE_SERIES = ("doctor", "doctor-probe", Outcome.DENIED)
 
 _POD_WRITERS = ("operand", "workload")
 _JUDGED = {

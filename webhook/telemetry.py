@@ -9,7 +9,7 @@ from kubeio.logs import shorten
 from webhook.findings import Ruling, Verdict
 from webhook.outcomes import Outcome
 from webhook.review import Request
-from webhook.series import BAD_REQUEST_CODES, review_series, rule_series
+from webhook.series import BAD_REQUEST_CODES, PROBE_SERIES, review_series, rule_series
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ def start_series(kind_by_route: Mapping[str, str]) -> None:
         if strongest is not Outcome.WARNED:
             FINDINGS.labels(writer, rule, strongest)
             HELD_BACK.labels(writer, rule, strongest)
+    FINDINGS.labels(*PROBE_SERIES)
     for code in BAD_REQUEST_CODES:
         BAD_REQUESTS.labels(code)
 

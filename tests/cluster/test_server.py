@@ -122,6 +122,11 @@ def test_metrics_count_every_review_on_every_connection(webhook):
     assert [now - then for now, then in zip(counts(), before, strict=True)] == [80, 80, 80]
 
 
+def test_the_series_of_doctors_probe_starts_at_zero(webhook):
+    series = 'gpuwarden_rule_reviews_total{outcome="denied",rule="doctor-probe",writer="doctor"} 0.0'
+    assert series in webhook.http.request("GET", f"{webhook.url}/metrics").data.decode().splitlines()
+
+
 def test_users_text_neither_forges_a_line_nor_grows_the_metrics(webhook):
     def series_after(numbers):
         for number in numbers:
