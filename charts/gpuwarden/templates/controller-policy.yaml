@@ -7,7 +7,7 @@
 {{- $cordons := and $closes (eq (dig "method" "taint" $controller.settings.quarantine) "cordon") }}
 {{- $quarantine := "status-taint.cluster-autoscaler.kubernetes.io/gpuwarden" }}
 {{- $startup := "startup-taint.cluster-autoscaler.kubernetes.io/gpuwarden" }}
-{{- $ownTaints := concat (ternary (list $quarantine) list $closes) (ternary (list $startup) list (eq $controller.modes.startup "enforce")) }}
+{{- $ownTaints := concat (ternary (list $quarantine) list $closes) (ternary (list $startup) list (eq $controller.modes.startup "enforce")) | default list }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
