@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpulabels.controller import HANDS_OFF_ANNOTATION, LEDGER_ANNOTATION, QUARANTINE_TAINT
 from gpuwarden.controller.lifts import MOST_A_MINUTE, pause_steps
-from gpuwarden.controller.quarantine import most_closed, quarantine_step
+from gpuwarden.controller.quarantine import awaited_release, most_closed, quarantine_step
 from gpuwarden.controller.sightings import Sighting
 from gpuwarden.controller.startup import startup_step
 from gpuwarden.controller.steps import Act, Action, Feature, Note, Now, Step, Wait
@@ -85,6 +85,7 @@ def _steps(seen: Sighting, situation: Situation, why_soft: str, now: Now) -> Ite
     fleet, config = situation.fleet, situation.fleet.config
     if Feature.QUARANTINE.mode(config) is not Mode.OFF:
         yield quarantine_step(seen, config.controller.quarantine, why_soft, now)
+        yield awaited_release(seen)
     if Feature.PAUSES.mode(config) is not Mode.OFF:
         yield from pause_steps(seen, fleet, now)
     if Feature.STARTUP.mode(config) is not Mode.OFF:

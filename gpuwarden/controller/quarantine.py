@@ -6,7 +6,7 @@ from datetime import timedelta
 from gpulabels.agent import HEALTHY_CONDITION, HEARTBEAT_SECONDS
 from gpulabels.controller import HARD, QUARANTINE_TAINT, SOFT
 from gpuwarden.controller.sightings import Sighting
-from gpuwarden.controller.steps import Act, Action, Note, Now, Step, Wait
+from gpuwarden.controller.steps import Act, Action, Note, Now, Wait
 from gpuwarden.fleet import closures
 from gpuwarden.fleet.closures import CORDON, effects_of, merged
 from gpuwarden.fleet.ledger import Closure, ledger_of
@@ -30,11 +30,11 @@ def has_failed(seen: Sighting, settings: QuarantineSettings, now: Now) -> bool:
     return seen.status == "False" and seen.health.age(now) >= settings.after_seconds
 
 
-def quarantine_step(seen: Sighting, settings: QuarantineSettings, why_soft: str, now: Now) -> Step | None:
+def quarantine_step(seen: Sighting, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
     """`why_soft` says why a taint may not be `NoSchedule`. The cap is the caller's to keep."""
     node, closure = seen.node, ledger_of(seen.node).closed
     if closures.has_our_cordon(node):
-        return _awaiting_release(seen, "only that lifts the controller's cordon")
+        return None
     if closures.is_closed(node):
         return _keep_taint(seen, settings, why_soft, now)
     if has_failed(seen, settings, now):
@@ -43,6 +43,21 @@ def quarantine_step(seen: Sighting, settings: QuarantineSettings, why_soft: str,
         why = "its GPUs are healthy, and someone else has lifted the controller's cordon or laid their own"
         return Act(Action.FORGET, node, closures.reopening_patch(node, now.wall), "drop the closure", why)
     return None
+
+
+def awaited_release(seen: Sighting) -> Note | None:
+    """Apart from the step, so that a write which keeps failing does not hide it."""
+    node = seen.node
+    if seen.status != "True":
+        return None
+    if closures.has_our_cordon(node):
+        why = "only that lifts the controller's cordon"
+    elif closures.is_closed(node) and _is_repeat(node):
+        why = "it failed again within a week"
+    else:
+        return None
+    message = f"The GPUs are healthy. The node stays closed until `{_release(node)}`, as {why}."
+    return Note(Wait.RELEASE, node, message)
 
 
 def _close(node: Node, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
@@ -61,10 +76,9 @@ def _close(node: Node, settings: QuarantineSettings, why_soft: str, now: Now) ->
     return Act(Action.CLOSE, node, merged(record, _tainted(node, why_soft)), what, why + _softly(why_soft))
 
 
-def _keep_taint(seen: Sighting, settings: QuarantineSettings, why_soft: str, now: Now) -> Step | None:
+def _keep_taint(seen: Sighting, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
     node, ledger, effects = seen.node, ledger_of(seen.node), effects_of(seen.node, QUARANTINE_TAINT)
-    is_held = ledger.closed is not None and ledger.closed.is_repeat
-    if not is_held and _has_recovered(seen, settings, now):
+    if not _is_repeat(node) and _has_recovered(seen, settings, now):
         why = f"{HEALTHY_CONDITION} has been True for {seen.health.age(now):.0f} s"
         return Act(Action.REOPEN, node, closures.reopening_patch(node, now.wall), "reopen the node", why)
     if effects != [_effect(why_soft)]:
@@ -75,7 +89,12 @@ def _keep_taint(seen: Sighting, settings: QuarantineSettings, why_soft: str, now
             return Act(Action.RESTORE, node, patch, "put the taint back", why)
         why = why_soft or "every DaemonSet of the operator tolerates it"
         return Act(Action.RETAINT, node, patch, f"make the taint {_effect(why_soft)}", why)
-    return _awaiting_release(seen, "it failed again within a week") if is_held else None
+    return None
+
+
+def _is_repeat(node: Node) -> bool:
+    closure = ledger_of(node).closed
+    return closure is not None and closure.is_repeat
 
 
 def _has_recovered(seen: Sighting, settings: QuarantineSettings, now: Now) -> bool:
@@ -83,11 +102,6 @@ def _has_recovered(seen: Sighting, settings: QuarantineSettings, now: Now) -> bo
         return False
     heartbeat = seen.node.conditions[HEALTHY_CONDITION].heartbeat
     return heartbeat is None or now.wall - heartbeat < _FRESH_WORD
-
-
-def _awaiting_release(seen: Sighting, why: str) -> Note | None:
-    message = f"The GPUs are healthy. The node stays closed until `{_release(seen.node)}`, as {why}."
-    return Note(Wait.RELEASE, seen.node, message) if seen.status == "True" else None
 
 
 def _effect(why_soft: str) -> str:

@@ -5,12 +5,20 @@ import re
 from dev.chart import render
 from dev.controller import LocalController, enforcing
 from dev.fleet_objects import operand_pod, waiting
+from dev.processes import wait_until
 from dev.tools import ROOT
 from tests.support.charts import EVERYTHING
 from tests.support.controller import CLOSED, DAEMON_SETS, TOLERANT, Site, closure, daemon_set
 from tests.support.prometheus import Prometheus
 
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gpuwarden-controller"
+REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+MAY_PATCH = {
+    "spec": {
+        "user": "system:serviceaccount:gpuwarden:gpuwarden-controller",
+        "resourceAttributes": {"verb": "patch", "resource": "nodes"},
+    }
+}
 
 
 def test_each_alert_fires_for_its_cause_and_none_without(own_plane, tmp_path):
@@ -45,7 +53,8 @@ def test_each_alert_fires_for_its_cause_and_none_without(own_plane, tmp_path):
 
         rules = site.admin.get(ROLE)["rules"]
         site.admin.patch(ROLE, {"rules": [each | {"verbs": ["list", "watch"]} for each in rules]})
-        site.admin.delete(f"{DAEMON_SETS}/nvidia-driver")
+        wait_until(lambda: not site.admin.create(REVIEWS, MAY_PATCH)["status"]["allowed"], "the right to go")
+        site.admin.patch(f"{DAEMON_SETS}/nvidia-driver", daemon_set("driver", TOLERANT))
         prometheus.wait_for(*firing, "ControllerCannotWrite")
         controller.stop()
         prometheus.wait_for("ControllerHasNoLeader", "ControllerCannotWrite")

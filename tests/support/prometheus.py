@@ -76,10 +76,17 @@ class Prometheus(Process):
     def wait_for(self, *names):
         """The summaries of the firing alerts, once they are exactly these."""
 
+        found = {}
+
         def firing():
+            nonlocal found
             if (alerts := self.get("alerts").get("alerts")) is None:
                 return None
             found = {each["labels"]["alertname"]: each["annotations"]["summary"] for each in alerts}
             return found.keys() == {f"Gpuwarden{name}" for name in names} and [found]
 
-        return self.wait_until(firing, f"just {names} to fire")[0]
+        try:
+            return self.wait_until(firing, f"just {names} to fire")[0]
+        except TimeoutError as error:
+            error.add_note(f"firing: {sorted(found)}")
+            raise
