@@ -16,6 +16,7 @@ from kubeio.objects import Json
 from webhook.findings import shown
 
 _NODE_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+_LEAST_WIDTH_BESIDE_KEYS = 36
 
 
 class NoHistoryError(Exception):
@@ -113,6 +114,8 @@ def _print_events(console: Console, entries: list[Entry]) -> None:
 def _print_labels(console: Console, labels: list[Label]) -> None:
     say(console, "Who last wrote each label", "bold")
     rows = table("Label", "Value", "Field manager", "No later than (UTC)")
+    longest = max((len(label.key) for label in labels), default=0)
+    rows.columns[0].no_wrap = longest + _LEAST_WIDTH_BESIDE_KEYS <= console.width
     for label in labels:
         managers = [setter.manager for setter in label.setters] or ["not recorded"]
         times = [in_words(time) if time else "not recorded" for _, time in label.setters]
