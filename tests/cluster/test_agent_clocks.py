@@ -60,6 +60,7 @@ def test_the_clocks_of_another_node_are_dropped(agent):
     old = {"version": 1, "since": {"paused-for-mig-change": 5}, "nodeUid": "an earlier Node"}
     (agent.folder / "state/agent.json").write_text(json.dumps(old))
     agent.start(*FAST)
+    agent.wait_for("Unknown", "Maintenance")
     assert pause_age(agent) < 1000
 
 

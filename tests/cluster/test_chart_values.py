@@ -52,7 +52,7 @@ def test_strict_lint_passes(values, tmp_path):
     assert done.returncode == 0, done.stdout
 
 
-def test_it_renders_the_same_every_time_and_asks_the_cluster_nothing():
+def test_it_renders_the_same_every_time_and_asks_the_cluster_only_for_its_apis():
     first, second = (
         helm("template", CHART, "--set=certificates.source=certManager").stdout for _ in range(2)
     )
@@ -60,7 +60,7 @@ def test_it_renders_the_same_every_time_and_asks_the_cluster_nothing():
     assert "caBundle" not in json.dumps(render())
     for template in (CHART / "templates").rglob("*.*"):
         actions = " ".join(re.findall(r"\{\{(?!-? ?/\*)(.*?)\}\}", template.read_text(), re.DOTALL))
-        assert not re.search(r"\b(lookup|rand\w+|uuidv4|now|gen[A-Z]\w+|Capabilities|Revision)\b", actions)
+        assert not re.search(r"\b(lookup|rand\w+|uuidv4|now|gen[A-Z]\w+|KubeVersion|Revision)\b", actions)
 
 
 def test_a_misspelt_key_is_refused_at_every_level():

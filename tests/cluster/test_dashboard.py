@@ -13,12 +13,13 @@ from dev.controller import LocalController
 from dev.dashboard.board import DASHBOARD, dashboard_json
 from dev.fleet_objects import serving_node
 from dev.nvml import h100s
-from dev.operator_objects import installed_operator
+from dev.operator_objects import existing, installed_operator
 from dev.processes import wait_until
 from dev.reviews import account_user, node_review
 from dev.tools import ROOT
 from dev.webhook import Webhook
 from tests.support.charts import EVERYTHING, one
+from tests.support.controller import DAEMON_SETS, TOLERANT, daemon_set
 from tests.support.prometheus import Prometheus
 
 DCGM = "nvidia.com/gpu.deploy.dcgm"
@@ -59,6 +60,7 @@ def prometheus(own_plane, tmp_path_factory):
     plane, folder = own_plane, tmp_path_factory.mktemp("dashboard")
     with ExitStack() as stack:
         stack.enter_context(installed_operator(plane, {}))
+        stack.enter_context(existing(plane, DAEMON_SETS, daemon_set("driver", TOLERANT)))
         agent = stack.enter_context(LocalAgent(plane, agent_account(plane), folder))
         states = {"done": "upgrade-done", "waiting": "upgrade-required", agent.node_name: "upgrade-done"}
         for name, state in states.items():

@@ -201,7 +201,7 @@ def test_a_node_selector_is_followed(plane, server, with_operator):
     [
         (
             "a100",
-            "ok: rules are enforced on nodes with pool=a100, such as gpu, and warn elsewhere",
+            "ok: label rules are enforced on nodes with pool=a100, such as gpu, and warn elsewhere",
             f"ok: the webhook refused {OVERWRITE} with 409",
         ),
         (

@@ -175,7 +175,7 @@ def test_only_the_nodes_strategy_label_is_a_warning(own_plane, write):
     assert 'nvidia.com/mig.strategy is "single"' in answer.warnings[0]
 
 
-def test_each_write_calls_one_hook_once(own_plane, webhook, write):
+def test_each_write_calls_at_most_one_hook_once(own_plane, webhook, write):
     def counts():
         hooks = ("/mutate/nodes", "/validate/nodes")
         return [webhook.metric("gpuwarden_reviews_total", hook=hook) for hook in hooks]
@@ -185,6 +185,9 @@ def test_each_write_calls_one_hook_once(own_plane, webhook, write):
     write({DEPLOY + "dcgm": "false"})
     assert counts() == [mutating, validating + 1]
     write({DEPLOY + "dcgm": "paused-for-mig-change"}, client=manager)
+    assert counts() == [mutating, validating + 1]
+    stacked = {DEPLOY + "dcgm": "paused-for-mig-change_paused-for-driver-upgrade"}
+    write(stacked, {DEPLOY + "dcgm": "paused-for-driver-upgrade"}, client=manager)
     assert counts() == [mutating + 1, validating + 1]
 
 

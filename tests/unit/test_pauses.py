@@ -53,7 +53,7 @@ def test_only_a_final_state_shows_that_a_manager_with_a_pod_has_finished(pause, 
 
 
 @pytest.mark.parametrize(
-    ("own_label", "driver_done"), itertools.product(["true", DRIVER, CC], [None, False, True])
+    ("own_label", "driver_done"), list(itertools.product(["true", DRIVER, CC], [None, False, True]))
 )
 def test_a_mig_manager_without_a_pod_returns_only_if_a_working_driver_manager_has_stopped_it(
     own_label, driver_done
@@ -65,7 +65,7 @@ def test_a_mig_manager_without_a_pod_returns_only_if_a_working_driver_manager_ha
 
 @pytest.mark.parametrize(
     ("validator", "awaits"),
-    itertools.product(["true", VGPU, CC], [(True,), (False,), (True, True), (True, False)]),
+    list(itertools.product(["true", VGPU, CC], [(True,), (False,), (True, True), (True, False)])),
 )
 def test_a_deadlock_takes_the_paused_validator_and_every_pod_waiting_for_it(validator, awaits):
     labels = {D + "sandbox-validator": validator, "nvidia.com/vgpu.config.state": "pending"}
