@@ -23,7 +23,8 @@ def test_helm_test_passes(release):
 
     assert "Succeeded" in output
     passed = {line.split()[1] for line in output.splitlines() if line.startswith("ok ")}
-    assert passed == {"guard.gpuwarden.dev", "policy.gpuwarden.dev", "operands.gpuwarden.dev", "operator"}
+    hooks = {"guard.gpuwarden.dev", "policy.gpuwarden.dev", "operands.gpuwarden.dev"}
+    assert passed == {*hooks, "operator", "controller"}
 
 
 def test_no_call_fails_in_a_rolling_upgrade_or_a_ca_rotation(cluster, release, stale_write, admins_write):

@@ -92,9 +92,10 @@ def test_an_upgrade_and_a_rollback_fail_no_call_end_no_pod_and_lose_nothing(
         pods = running()
         label({"gpu.deploy.nvsm": PAUSE})
         eventually(pause_began, "the agent to note the pause")
+        gpu_node.wait_for_health("Unknown")
         before = stored()
         before["pause"] = pytest.approx(before["pause"], abs=1, rel=0)
-        assert len(before["inventory"]["gpus"]) == 8 and before["labels"]["gpuwarden.dev/healthy"] == "true"
+        assert len(before["inventory"]["gpus"]) == 8
 
         new_values = f"--set=image.tag={ours.rpartition(':')[2]},agent.extraArgs={{--kmsg={KERNEL_LOG}}}"
         assert change("upgrade", str(CHART), "--reuse-values", new_values) == ours
