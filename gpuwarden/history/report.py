@@ -69,7 +69,7 @@ def _anywhere(client: Client) -> Json:
             raise
         raise NoReportError(f"pass the webhook's --namespace, since you may not search: {error}") from error
     if not found:
-        raise NoReportError(f"no namespace has a ConfigMap {CONFIG_MAP}. {_NOT_KEPT}")
+        raise NoReportError(f"is gpuwarden installed? No namespace has a ConfigMap {CONFIG_MAP}. {_NOT_KEPT}")
     if len(found) > 1:
         namespaces = ", ".join(each["metadata"]["namespace"] for each in found)
         raise NoReportError(f"several namespaces hold counts, so pass --namespace: {namespaces}")

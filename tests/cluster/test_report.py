@@ -197,7 +197,7 @@ def test_it_finds_the_namespace_or_says_why_not(own_plane, namespace):
         assert result.exit_code == 2
         return result.stderr
 
-    assert "no namespace has a ConfigMap gpuwarden-counts" in refusal(own_plane.kubeconfig)
+    assert "installed? No namespace has a ConfigMap gpuwarden-counts" in refusal(own_plane.kubeconfig)
     assert "in the namespace default" in refusal(own_plane.kubeconfig, "-n", "default")
     saved(own_plane.admin, namespace, denial())
     reader = own_plane.service_account(namespace, "reader", ALL_OF_IT)
