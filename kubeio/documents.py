@@ -26,7 +26,9 @@ _JSON_START = re.compile(r"[ \t\r\n\ufeff]*[{\[]")
 _LAST_FRAGMENT = re.compile(r"(?!--|\.\.)[\w.+\\-]{0,12}\s*")
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 # JSON up to its next comment. The second group keeps the rest of a text that has no more.
-_UP_TO_COMMENT = re.compile(r'((?:[^"#/]++|"(?:[^"\\\n]++|\\.)*+")*+)(?:(?:#|//).*|/\*(?s:.*?)\*/|((?s:.*)))')
+_UP_TO_COMMENT = re.compile(
+    r'((?:[^"#/]++|"(?:[^"\\\n]++|\\.)*+")*+)(?:(?:#|//)[^\r\n]*|/\*(?s:.*?)\*/|((?s:.*)))'
+)
 
 
 class DocumentError(ValueError):

@@ -159,6 +159,12 @@ def test_what_looks_like_a_comment_in_json_text_stays():
     assert load_documents(data) == [{"id": 'aws:///i-1 # " /* x */\\', "n": 1}]
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("lines", [["# why", "trial: true"], ["// why", '{"trial": true}']])
+def test_a_comment_ends_with_its_line(lines, line_end):
+    assert load_documents(line_end.join(lines).encode()) == [{"trial": True}]
+
+
 def test_a_label_without_a_value_is_an_empty_one():
     result = audit(yaml.safe_dump(node_pool("p", {"nvidia.com/mig.config": None} | FAULT)))
     assert found(result) == {"deploy-near-miss": ("fault", ["p"])}
