@@ -6,10 +6,10 @@ from dev.cel.conditions import CONDITIONS
 from dev.cel.pieces import Piece, as_template, as_variables
 from dev.cel.repairs import PATCHES, VARIABLES
 from dev.tools import ROOT
+from gpuconfig.outcomes import Outcome
+from gpuconfig.rules import RULE_IDS, GuardRule, PolicyRule
+from gpuconfig.writers import ACCOUNTS, PAUSE_OF, Writer
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE
-from webhook.outcomes import Outcome
-from webhook.rules import RULE_IDS, GuardRule, PolicyRule
-from webhook.writers import ACCOUNTS, PAUSE_OF, Writer
 
 TABLES = ROOT / "charts" / "gpuwarden" / "tables.json"
 CEL = ROOT / "charts" / "gpuwarden" / "templates" / "_generated.tpl"

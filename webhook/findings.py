@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from gpuconfig.outcomes import Action, Outcome
 from kubeio.logs import printable, shorten
-from webhook.outcomes import Action, Outcome
 from webhook.review import Change
 
 PatchOperation = dict[str, Any]

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from gpuconfig.outcomes import Outcome
+from gpuconfig.settings.config import Config
 from kubeio.objects import Json
-from webhook.config import Config
 from webhook.findings import Finding, Ruling, Verdict, shown
 from webhook.guard.hook import guard_node
 from webhook.inject.claims import Find
 from webhook.inject.facts import NO_FACTS, Facts
 from webhook.inject.hook import inject_pod
-from webhook.outcomes import Outcome
 from webhook.policy.hook import GpuPodsOn, validate_node
 from webhook.review import BadReviewError, Request
 from webhook.watches.catalog import CatalogCache

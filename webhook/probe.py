@@ -10,14 +10,14 @@ from functools import partial
 
 import msgspec
 
+from gpuconfig.outcomes import Action, Outcome
+from gpuconfig.rules import GuardRule
+from gpuconfig.settings.config import Config
+from gpuconfig.writers import ACCOUNTS, Writer
 from gpulabels.keys import deploy_key
-from webhook.config import Config
 from webhook.findings import Finding, Ruling, Verdict
 from webhook.hooks import Hook
-from webhook.outcomes import Action, Outcome
 from webhook.review import Request
-from webhook.rules import GuardRule
-from webhook.writers import ACCOUNTS, Writer
 
 # Under NVIDIA's prefix, so that a probe has to pass the same match condition as a real write.
 PROBE_LABEL = "nvidia.com/gpuwarden-probe"

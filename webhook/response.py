@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
+from gpuconfig.outcomes import Outcome
 from webhook.findings import Verdict
-from webhook.outcomes import Outcome
 
 # The API server passes on only the first 4,096 characters of a request's warnings.
 _MOST_WARNINGS = 100

@@ -7,9 +7,9 @@ would show no increase for it.
 from collections.abc import Iterator
 from itertools import product
 
-from webhook.outcomes import Outcome
-from webhook.rules import GuardRule, Injection, PolicyRule
-from webhook.writers import PAUSE_OF, Writer
+from gpuconfig.outcomes import Outcome
+from gpuconfig.rules import GuardRule, Injection, PolicyRule
+from gpuconfig.writers import PAUSE_OF, Writer
 
 BAD_REQUEST_CODES = (400, 404, 405, 408, 413, 429)
 PROBE_SERIES = ("doctor", "doctor-probe", Outcome.DENIED)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from prometheus_client import Counter, Histogram
 
+from gpuconfig.outcomes import Outcome
 from kubeio.logs import shorten
 from webhook.findings import Ruling, Verdict
-from webhook.outcomes import Outcome
 from webhook.review import Request
 from webhook.series import BAD_REQUEST_CODES, PROBE_SERIES, review_series, rule_series
 

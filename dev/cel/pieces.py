@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from string import Template
 from textwrap import dedent, indent, wrap
 
+from gpuconfig.rules import GuardRule
 from gpulabels import keys
 from gpulabels.deploy import Pause
 from gpulabels.managers import AWAITED_BY
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE, UPGRADE_REQUIRED
 from webhook.guard import trace
 from webhook.probe import REPAIR_PROBE_LABEL
-from webhook.rules import GuardRule
 
 _FROM_THE_TABLES: dict[str, object] = {
     "DEPLOY_PREFIX": keys.DEPLOY_PREFIX,

@@ -5,14 +5,14 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Any
 
-from gpuwarden.controller.memory import AGENTS, Memory
+from gpuconfig.settings.config import Config
+from gpuwarden.controller.cache import AGENTS, Memory
 from gpuwarden.controller.plan import Plan, plan_for
 from gpuwarden.controller.steps import Act, Now
 from gpuwarden.controller.watches import WATCHED
-from gpuwarden.fleet.records import record_of
-from gpuwarden.fleet.resources import DAEMON_SETS, NODES, Resource
+from gpuwarden.objects.kinds import DAEMON_SETS, NODES, Resource
+from gpuwarden.objects.records import record_of
 from kubeio.objects import Json
-from webhook.config import Config
 
 START = datetime(2026, 6, 1, tzinfo=UTC)
 _CORDON_FIELDS = {"manager": "gpuwarden-controller", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}

@@ -15,11 +15,11 @@ from dev.races.controlled import Controlled
 from dev.races.stores import through_rules
 from dev.races.world import pauses_in
 from dev.races.writers import PERSON, VGPU_PAUSE, Intent, Snapshot, Step, deploy
+from gpuconfig.settings.config import Config
 from gpuwarden.controller.steps import Act
-from gpuwarden.fleet.pods import OperandPod
-from gpuwarden.fleet.resources import PODS
+from gpuwarden.objects.kinds import PODS
+from gpuwarden.objects.pod import OperandPod
 from kubeio.objects import Json
-from webhook.config import Config
 
 NODE = "gpu-1"
 _CONFIG = Config.model_validate({"controller": {"pauses": {"mode": "enforce"}}})

@@ -6,10 +6,10 @@ from dev.races.world import Store
 from dev.races.writers import PERSON, Snapshot
 from dev.reviews import account_user
 from dev.writes import LabelPatch, account_client, write_labels
+from gpuconfig.outcomes import Outcome
+from gpuconfig.settings.config import Config
 from kubeio.client import Client
-from webhook.config import Config
 from webhook.guard.hook import guard_write
-from webhook.outcomes import Outcome
 from webhook.review import LabelWrite
 
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import click
 
+from gpuconfig.settings.config import Config
+from gpuwarden.audit.run import FLEET_CHECKS, count_faults, find_problems
 from gpuwarden.commands.fleet_options import (
     files_option,
     namespace_option,
@@ -16,11 +18,9 @@ from gpuwarden.commands.fleet_options import (
 )
 from gpuwarden.commands.options import config_option
 from gpuwarden.commands.progress import reading
-from gpuwarden.fleet.audit import FLEET_CHECKS, count_faults, find_problems
-from gpuwarden.fleet.report import as_json, print_report
-from gpuwarden.fleet.target import Target
-from gpuwarden.fleet.terminal import stdout_console
-from webhook.config import Config
+from gpuwarden.sources.target import Target
+from gpuwarden.views.audit import as_json, print_report
+from gpuwarden.views.terminal import stdout_console
 
 
 @click.command()

@@ -6,17 +6,17 @@ from typing import IO, Any
 import click
 import msgspec
 
+from gpuconfig.outcomes import Outcome
+from gpuconfig.settings.config import Config
 from gpuwarden.commands.options import config_option
 from gpuwarden.manifests import ManifestError, as_reviews, objects_in
 from kubeio.commands import CommandError
 from kubeio.documents import DocumentError, load_documents, read_limited
 from kubeio.logs import configure_logging, printable
-from webhook.config import Config
 from webhook.findings import Verdict, shown
 from webhook.hooks import build_hooks, route_of
 from webhook.inject.claims import finder_among
 from webhook.inject.hook import UNREADABLE
-from webhook.outcomes import Outcome
 from webhook.review import MAX_REVIEW_BYTES, BadReviewError, Request, parse_review
 from webhook.telemetry import describe
 

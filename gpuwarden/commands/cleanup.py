@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from gpuwarden.commands.fleet_options import name_context, target_options
-from gpuwarden.commands.progress import progress_line
-from gpuwarden.fleet.cleanup import (
+from gpuwarden.actions.cleanup import (
     NotCleanedError,
     clean,
     leftovers_on,
@@ -15,9 +13,11 @@ from gpuwarden.fleet.cleanup import (
     remaining_agent,
     remaining_controller,
 )
-from gpuwarden.fleet.nodes import Node
-from gpuwarden.fleet.target import Target
-from gpuwarden.fleet.undo import risk_of_reopening
+from gpuwarden.actions.undo import risk_of_reopening
+from gpuwarden.commands.fleet_options import name_context, target_options
+from gpuwarden.commands.progress import progress_line
+from gpuwarden.objects.node import Node
+from gpuwarden.sources.target import Target
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.errors import ApiError

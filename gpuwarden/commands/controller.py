@@ -7,6 +7,8 @@ import socket
 import click
 from pydantic import TypeAdapter, ValidationError
 
+from gpuconfig.settings.config import Config
+from gpuconfig.settings.section import Namespace
 from gpulabels.controller import COMPONENT
 from gpuwarden.commands.options import config_option
 from gpuwarden.controller.loop import Controller
@@ -17,9 +19,7 @@ from kubeio.commands import CommandError
 from kubeio.lease import Lease
 from kubeio.logs import configure_logging
 from kubeio.tasks import supervise
-from webhook.config import Config
 from webhook.findings import shown
-from webhook.settings import Namespace
 
 log = logging.getLogger(__name__)
 

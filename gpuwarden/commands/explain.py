@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import click
 
+from gpuconfig.settings.config import Config
 from gpuwarden.commands.fleet_options import (
     files_option,
     namespace_option,
@@ -16,10 +17,9 @@ from gpuwarden.commands.fleet_options import (
 )
 from gpuwarden.commands.options import config_option
 from gpuwarden.commands.progress import reading
-from gpuwarden.fleet.explanation import explanation_of, print_told
-from gpuwarden.fleet.target import Target
-from gpuwarden.fleet.terminal import stdout_console
-from webhook.config import Config
+from gpuwarden.sources.target import Target
+from gpuwarden.views.explain import explanation_of, print_told
+from gpuwarden.views.terminal import stdout_console
 
 
 @click.command()

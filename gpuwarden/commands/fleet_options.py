@@ -8,20 +8,20 @@ from typing import IO
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from gpuwarden.fleet.nodes import Node
-from gpuwarden.fleet.resources import Source
-from gpuwarden.fleet.saved import SavedSource
-from gpuwarden.fleet.selectors import SelectorError, parse_selector
-from gpuwarden.fleet.source import ClusterSource
-from gpuwarden.fleet.survey import NoSuchNodeError, Survey
-from gpuwarden.fleet.target import Target
+from gpuconfig.settings.config import Config
+from gpuconfig.settings.section import Namespace
+from gpuwarden.objects.kinds import Source
+from gpuwarden.objects.node import Node
+from gpuwarden.objects.selectors import SelectorError, parse_selector
+from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.files import SavedSource
+from gpuwarden.sources.reader import NoSuchNodeError, Survey
+from gpuwarden.sources.target import Target
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.documents import DocumentError
 from kubeio.logs import printable
-from webhook.config import Config
 from webhook.findings import shown
-from webhook.settings import Namespace
 
 COULD_NOT_LOOK = 2
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000

@@ -5,9 +5,9 @@ import json
 import click
 
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
-from gpuwarden.fleet.target import Target
-from gpuwarden.fleet.terminal import stdout_console
 from gpuwarden.history.node import NoHistoryError, as_json, print_history, read_history
+from gpuwarden.sources.target import Target
+from gpuwarden.views.terminal import stdout_console
 from kubeio.commands import CommandError
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from gpuconfig.settings.config import Config, ConfigError, load_config
 from kubeio.commands import CommandError
-from webhook.config import Config, ConfigError, load_config
 
 
 def _load(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> Config:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, SpinnerColumn, TextColumn
 
-from gpuwarden.fleet.survey import Survey
+from gpuwarden.sources.reader import Survey
 
 T = TypeVar("T")
 

@@ -4,12 +4,12 @@ import sys
 
 import click
 
+from gpuwarden.actions import release as releasing
+from gpuwarden.actions.release import NotReleasedError, Release
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, name_context, target_options
-from gpuwarden.fleet import release as releasing
-from gpuwarden.fleet.closures import describe_closure, is_closed
-from gpuwarden.fleet.nodes import Node
-from gpuwarden.fleet.release import NotReleasedError, Release
-from gpuwarden.fleet.target import Target
+from gpuwarden.fleet.quarantine import describe_closure, is_closed
+from gpuwarden.objects.node import Node
+from gpuwarden.sources.target import Target
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.logs import printable

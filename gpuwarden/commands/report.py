@@ -8,15 +8,15 @@ import click
 from pydantic import TypeAdapter, ValidationError
 
 from certs.lifetimes import parse_lifetime
+from gpuconfig.settings.section import Namespace
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
-from gpuwarden.fleet.target import Target
-from gpuwarden.fleet.terminal import stdout_console
 from gpuwarden.history.report import NoReportError, as_json, read_report
 from gpuwarden.history.report_screen import print_report
+from gpuwarden.sources.target import Target
+from gpuwarden.views.terminal import stdout_console
 from kubeio.commands import CommandError
 from webhook.findings import shown
 from webhook.recording.counts import KEPT
-from webhook.settings import Namespace
 
 
 def _span(text: str) -> timedelta:

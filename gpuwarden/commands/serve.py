@@ -2,16 +2,16 @@
 
 import click
 
+from gpuconfig.outcomes import Action
+from gpuconfig.rules import Injection
+from gpuconfig.settings.config import Config
 from gpuwarden.commands.certificate_options import certificate_options
 from gpuwarden.commands.options import config_option
 from kubeio.logs import configure_logging
 from webhook.app import create_app
-from webhook.config import Config
 from webhook.hooks import build_hooks
-from webhook.outcomes import Action
 from webhook.probe import answering_probes
 from webhook.recording.recorder import Recorder
-from webhook.rules import Injection
 from webhook.server import Certificates, run_server
 from webhook.watches.catalog import CatalogCache
 from webhook.watches.claims import ClaimReader

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import click
 
+from gpuconfig.settings.config import Config
+from gpuwarden.actions.unpause import OvertakenError, Plan, lift, plans_for
 from gpuwarden.commands.fleet_options import (
     name_context,
     namespace_option,
@@ -14,17 +16,15 @@ from gpuwarden.commands.fleet_options import (
 )
 from gpuwarden.commands.options import config_option
 from gpuwarden.commands.progress import reading, with_bar
-from gpuwarden.fleet.source import ClusterSource
-from gpuwarden.fleet.survey import MOST_NODES_ASKED_SINGLY, Survey
-from gpuwarden.fleet.target import Target
-from gpuwarden.fleet.terminal import counted
-from gpuwarden.fleet.unpause import OvertakenError, Plan, lift, plans_for
+from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.reader import MOST_NODES_ASKED_SINGLY, Survey
+from gpuwarden.sources.target import Target
+from gpuwarden.views.terminal import counted
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.errors import ApiError
 from kubeio.logs import printable
 from kubeio.updates import KeptChangingError
-from webhook.config import Config
 
 _NOT_LIFTED = 1
 

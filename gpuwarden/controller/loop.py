@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 
-from gpuwarden.controller.herald import Herald
-from gpuwarden.controller.memory import Memory
+from gpuconfig.settings.config import Config
+from gpuwarden.controller.cache import Memory
+from gpuwarden.controller.events import Herald
 from gpuwarden.controller.metrics import Metrics
 from gpuwarden.controller.plan import plan_for
 from gpuwarden.controller.standing_audit import StandingAudit
@@ -17,7 +18,6 @@ from kubeio.client import Client
 from kubeio.events import EventQueue
 from kubeio.lease import Lease
 from kubeio.tasks import supervise
-from webhook.config import Config
 
 _TICK = 0.25
 # With many nodes in trouble, planning still takes no more than this share of a core.

@@ -10,23 +10,23 @@ from typing import Any
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from gpuconfig.outcomes import Severity
+from gpuconfig.rules import RULES
+from gpuconfig.settings.config import Config
+from gpuconfig.settings.controller import Mode
 from gpulabels.controller import HARD, QUARANTINE_TAINT, SOFT, STARTUP_TAINT
 from gpulabels.deploy import Pause
 from gpulabels.upgrade import UPGRADE_STATES
+from gpuwarden.audit.finding import Problem
+from gpuwarden.controller.features.quarantine import most_closed
 from gpuwarden.controller.plan import Plan, Situation
-from gpuwarden.controller.quarantine import most_closed
 from gpuwarden.controller.steps import Action, Feature, Now, Wait
 from gpuwarden.controller.writer import Result
-from gpuwarden.fleet.closures import CORDON, closed_by
-from gpuwarden.fleet.problems import Problem
-from gpuwarden.fleet.service import State
-from gpuwarden.fleet.taints import Taint
+from gpuwarden.fleet.node_state import State
+from gpuwarden.fleet.quarantine import CORDON, closed_by
 from gpuwarden.fleet.tolerations import intolerant
+from gpuwarden.objects.taints import Taint
 from kubeio.objects import Json
-from webhook.config import Config
-from webhook.controller_settings import Mode
-from webhook.outcomes import Severity
-from webhook.rules import RULES
 
 _AGES = {"under-5m": 300, "5m-30m": 1800, "30m-2h": 7200, "over-2h": math.inf}
 _CAUSES = ("failed", "paused", "upgrading", "cordoned")

@@ -3,17 +3,17 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from gpuconfig.settings.controller import Mode
 from gpulabels.controller import HANDS_OFF_ANNOTATION, LEDGER_ANNOTATION, QUARANTINE_TAINT
-from gpuwarden.controller.lifts import MOST_A_MINUTE, pause_steps
-from gpuwarden.controller.quarantine import awaited_release, most_closed, quarantine_step
-from gpuwarden.controller.sightings import Sighting
-from gpuwarden.controller.startup import startup_step
+from gpuwarden.controller.features.pauses import MOST_A_MINUTE, pause_steps
+from gpuwarden.controller.features.quarantine import awaited_release, most_closed, quarantine_step
+from gpuwarden.controller.features.startup import startup_step
+from gpuwarden.controller.observed import Sighting
 from gpuwarden.controller.steps import Act, Action, Feature, Note, Now, Step, Wait
-from gpuwarden.fleet.closures import is_closed
-from gpuwarden.fleet.ledger import why_unreadable
-from gpuwarden.fleet.model import Fleet
+from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.fleet.quarantine import is_closed
 from gpuwarden.fleet.tolerations import why_not_hard
-from webhook.controller_settings import Mode
+from gpuwarden.objects.controller_record import why_unreadable
 
 _FRAGILE_FOR = 1800
 _URGENCY = {action: rank for rank, action in enumerate(Action)}

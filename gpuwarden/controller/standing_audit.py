@@ -9,22 +9,22 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import Any
 
-from gpuwarden.controller.memory import AGENTS, Memory
+from gpuconfig.settings.config import Config
+from gpuconfig.settings.controller import Mode
+from gpuwarden.audit.finding import Check, Problem
+from gpuwarden.audit.run import FLEET_CHECKS, find_problems
+from gpuwarden.controller.cache import AGENTS, Memory
 from gpuwarden.controller.steps import Feature
-from gpuwarden.fleet.audit import FLEET_CHECKS, find_problems
-from gpuwarden.fleet.injection_facts import InjectionFacts
-from gpuwarden.fleet.model import Fleet
-from gpuwarden.fleet.pods import Workload
-from gpuwarden.fleet.problems import Check, Problem
-from gpuwarden.fleet.resources import Resource
-from gpuwarden.fleet.source import ClusterSource
-from gpuwarden.fleet.survey import MOST_NODES_ASKED_SINGLY, Survey
-from gpuwarden.fleet.totals import status_of
+from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.objects.kinds import Resource
+from gpuwarden.objects.pod import Workload
+from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.injection_facts import InjectionFacts
+from gpuwarden.sources.reader import MOST_NODES_ASKED_SINGLY, Survey
+from gpuwarden.views.status import status_of
 from kubeio.client import Client
 from kubeio.errors import KubeError
 from kubeio.objects import Json
-from webhook.config import Config
-from webhook.controller_settings import Mode
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, StrEnum
 
+from gpuconfig.settings.config import Config
+from gpuconfig.settings.controller import Mode
 from gpulabels.deploy import Pause
-from gpuwarden.fleet.nodes import Node
+from gpuwarden.objects.node import Node
 from kubeio.objects import Json
-from webhook.config import Config
-from webhook.controller_settings import Mode
 
 
 class Feature(StrEnum):

@@ -6,17 +6,17 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from gpuwarden.controller.memory import AGENTS, Memory
+from gpuconfig.settings.config import Config
+from gpuwarden.controller.cache import AGENTS, Memory
 from gpuwarden.controller.steps import Now
-from gpuwarden.fleet.pods import AGENT_SELECTOR
-from gpuwarden.fleet.records import DRA_DRIVER, record_of
-from gpuwarden.fleet.resources import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, POLICIES, SLICES, Resource
+from gpuwarden.objects.kinds import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, POLICIES, SLICES, Resource
+from gpuwarden.objects.pod import AGENT_SELECTOR
+from gpuwarden.objects.records import DRA_DRIVER, record_of
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
 from kubeio.objects import Json
 from kubeio.tasks import end_process, supervise
 from kubeio.watch import Changed, Deleted, Event, Interrupted, Listed, list_and_watch
-from webhook.config import Config
 
 WATCHED = (NODES, PODS, DAEMON_SETS, CONFIG_MAPS, POLICIES, SLICES, AGENTS)
 # A cluster may lack these, and may gain them later.

@@ -6,18 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import StrEnum
 
+from gpuconfig.settings.config import Config
 from gpulabels.controller import COMPONENT
 from gpulabels.deploy import UNPAUSE_MANAGER
-from gpuwarden.controller.memory import Memory
+from gpuwarden.actions.release import node_path
+from gpuwarden.controller.cache import Memory
 from gpuwarden.controller.steps import Act
-from gpuwarden.fleet.nodes import Node
-from gpuwarden.fleet.pods import OperandPod
-from gpuwarden.fleet.release import node_path
-from gpuwarden.fleet.resources import PODS
+from gpuwarden.objects.kinds import PODS
+from gpuwarden.objects.node import Node
+from gpuwarden.objects.pod import OperandPod
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
 from kubeio.updates import patch_locked
-from webhook.config import Config
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from gpuconfig.settings.config import Config
 from gpuwarden.doctor.calls import refusal_of
 from gpuwarden.doctor.dry_runs import NoTargetError, dry_run_for
 from gpuwarden.doctor.installation import RegisteredHook
@@ -15,7 +16,6 @@ from kubeio.client import Client
 from kubeio.documents import DocumentError, load_document
 from kubeio.errors import ApiError
 from kubeio.objects import dig
-from webhook.config import Config
 from webhook.probe import Answer, read_answer
 
 CONFIG = "config"

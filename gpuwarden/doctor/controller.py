@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from gpulabels.controller import HARD, QUARANTINE_TAINT, SOFT, STARTUP_TAINT
+from gpuwarden.audit.labels import templates_of
 from gpuwarden.doctor.results import Result, Status
-from gpuwarden.fleet.controllers import Installed, installed_controllers
-from gpuwarden.fleet.label_checks import templates_of
-from gpuwarden.fleet.resources import DAEMON_SETS, NODES
-from gpuwarden.fleet.source import ClusterSource
-from gpuwarden.fleet.survey import Survey
-from gpuwarden.fleet.taints import Taint
 from gpuwarden.fleet.tolerations import intolerant, not_tolerated_by, values_to_add
+from gpuwarden.objects.kinds import DAEMON_SETS, NODES
+from gpuwarden.objects.taints import Taint
+from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.find_controller import Installed, installed_controllers
+from gpuwarden.sources.reader import Survey
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from kubeio.objects import dig, listed

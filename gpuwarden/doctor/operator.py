@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 
+from gpuconfig.writers import any_of
 from gpuwarden.doctor.results import Result, Status
-from gpuwarden.fleet.operator import OWN_SELECTORS, find_operator
-from gpuwarden.fleet.resources import DEPLOYMENTS
-from gpuwarden.fleet.source import ClusterSource
+from gpuwarden.objects.kinds import DEPLOYMENTS
+from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.find_operator import OWN_SELECTORS, find_operator
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from webhook.probe import Answer
-from webhook.writers import any_of
 
 OPERATOR = "operator"
 

@@ -1,13 +1,13 @@
 """Plays a stale write under the operator's own account, as a dry run."""
 
+from gpuconfig.outcomes import Action
+from gpuconfig.rules import GuardRule
 from gpulabels.keys import Labels, is_deploy_key
 from gpuwarden.doctor.dry_runs import DRY_RUN, NODES, selected
 from gpuwarden.doctor.installation import RegisteredHook, as_selector
 from gpuwarden.doctor.results import Result, Status
 from kubeio.client import Client, PatchType
 from kubeio.errors import ApiError
-from webhook.outcomes import Action
-from webhook.rules import GuardRule
 
 STALE_WRITE = "stale write"
 _RULE = GuardRule.OPERATOR_OVERWRITE

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from gpuwarden.fleet.pods import OperandPod
-from gpuwarden.fleet.troubles import Symptom
-from webhook.policy.cluster_policy import ClusterPolicy
+from gpuconfig.cluster_policy import ClusterPolicy
+from gpuwarden.objects.pod import OperandPod
+from gpuwarden.objects.pod_status import Symptom
 
 
 class Aim(Protocol):

@@ -9,8 +9,8 @@ from gpulabels.deploy import DeployValue, Pause, paused_keys
 from gpulabels.keys import CC_MODE, CC_MODE_STATE, DEPLOY_PREFIX, Labels, deploy_key
 from gpulabels.managers import MANAGERS
 from gpuwarden.fleet.clock import Clock
-from gpuwarden.fleet.nodes import Node
-from gpuwarden.fleet.pods import OperandPod
+from gpuwarden.objects.node import Node
+from gpuwarden.objects.pod import OperandPod
 
 
 class Owner(StrEnum):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuconfig.cluster_policy import may_run, runs, workload_of
 from gpulabels import keys
 from gpulabels.agent import HEALTHY_CONDITION
 from gpulabels.deploy import paused_keys
@@ -10,16 +11,15 @@ from gpulabels.managers import SUCCESS
 from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH, VM_VGPU, setting_of
 from gpulabels.resources import MIG_PREFIX, SHARED_SUFFIX, WHOLE_GPU, is_gpu_resource
 from gpulabels.settings import MIG_DISABLED
-from gpuwarden.fleet.agent_checks import is_silent
-from gpuwarden.fleet.chain import PLUGINS
-from gpuwarden.fleet.layout_checks import offered_instead
-from gpuwarden.fleet.model import Fleet
-from gpuwarden.fleet.nodes import Node
-from gpuwarden.fleet.proofs import is_ready
-from gpuwarden.fleet.service import is_upgrading
+from gpuwarden.audit.health import is_silent
+from gpuwarden.audit.mig import offered_instead
+from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.fleet.lift_proofs import is_ready
+from gpuwarden.fleet.node_state import is_upgrading
+from gpuwarden.fleet.operand_chain import PLUGINS
+from gpuwarden.objects.node import Node
 from kubeio.objects import dig
 from webhook.findings import shown
-from webhook.policy.cluster_policy import may_run, runs, workload_of
 
 _DRIVER_OF = {CONTAINER: "driver", VM_PASSTHROUGH: "vfio-manager", VM_VGPU: "vgpu-manager"}
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from gpulabels.controller import HARD
 from gpulabels.keys import UPGRADE_STATE
-from gpuwarden.fleet.model import Fleet
-from gpuwarden.fleet.records import DaemonSet
-from gpuwarden.fleet.resources import DAEMON_SETS
-from gpuwarden.fleet.taints import Taint
+from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.objects.kinds import DAEMON_SETS
+from gpuwarden.objects.records import DaemonSet
+from gpuwarden.objects.taints import Taint
 from kubeio.logs import shorten
 
 

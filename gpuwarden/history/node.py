@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from rich.console import Console
 
-from gpuwarden.fleet.terminal import plain, say, table
 from gpuwarden.history.setters import Label, labels_of
 from gpuwarden.history.timeline import Entry, timeline
 from gpuwarden.history.times import in_json, in_words
+from gpuwarden.views.terminal import plain, say, table
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from kubeio.events import NODE_EVENTS

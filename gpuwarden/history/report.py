@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
+from gpuconfig.outcomes import Outcome
 from gpuwarden.history.times import in_json
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from kubeio.objects import Json, mapping
-from webhook.outcomes import Outcome
 from webhook.recording.counts import CONFIG_MAP, Row, UnreadableCountsError, decode, rows_since
 
 _NOT_KEPT = "The webhook keeps it while recording.counts is on and serve has --namespace"

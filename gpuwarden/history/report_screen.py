@@ -2,10 +2,10 @@
 
 from rich.console import Console
 
-from gpuwarden.fleet.terminal import plain, say, section, table
+from gpuconfig.outcomes import Outcome
 from gpuwarden.history.report import Report, is_held_back, total
 from gpuwarden.history.times import in_words
-from webhook.outcomes import Outcome
+from gpuwarden.views.terminal import plain, say, section, table
 from webhook.recording.counts import Row
 
 _STYLES: dict[str, str] = {Outcome.DENIED: "red", Outcome.REPAIRED: "green", Outcome.INJECTED: "cyan"}

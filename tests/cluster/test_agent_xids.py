@@ -11,7 +11,7 @@ from dev.agent import LocalAgent, agent_account
 from dev.nvml import GPU_IS_LOST, h100s
 from dev.processes import wait_until
 from dev.tools import own_command
-from gpuwarden.fleet.release import NotReleasedError, plan_release, write_release
+from gpuwarden.actions.release import NotReleasedError, plan_release, write_release
 from tests.support.gpu_agent import (
     FAST,
     PLUGIN,

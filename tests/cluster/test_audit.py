@@ -29,12 +29,12 @@ from dev.processes import free_port, wait_until
 from dev.tools import own_command
 from dev.webhook import guarded
 from dev.writes import account_client, write_labels
-from gpuwarden.fleet.source import ClusterSource
-from gpuwarden.fleet.survey import Survey
+from gpuconfig.settings.config import Config
+from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.reader import Survey
 from kubeio.client import Client
 from tests.support.api_relay import ApiRelay
 from tests.support.fleet import assert_one_line, found, gpuwarden, node
-from webhook.config import Config
 
 D = "nvidia.com/gpu.deploy."
 PLUGIN, DCGM = D + "device-plugin", D + "dcgm"

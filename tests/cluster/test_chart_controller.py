@@ -12,12 +12,12 @@ from dev.control_plane import NODES
 from dev.controller import enforcing
 from dev.processes import wait_until
 from dev.tools import ROOT, tool
+from gpuconfig.settings.config import Config
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from tests.support.charts import helm_install, installed, one
 from tests.support.controller import CLOSED, FOREIGN, HELD, PLUGIN, QUARANTINE, RECORD, STARTUP, Site
 from tests.support.fleet import gpuwarden
-from webhook.config import Config
 
 NAME = "gpuwarden-controller"
 ALONE = {"webhook": {"enabled": False}, "agent": {"enabled": False}}

@@ -10,8 +10,8 @@ import yaml
 
 from dev.chart import CHART, render
 from dev.tools import ROOT, tool
+from gpuconfig.settings.config import load_config
 from tests.support.charts import EVERYTHING, one, pod_spec
-from webhook.config import load_config
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
 

@@ -12,7 +12,7 @@ from dev.demo import gpu_failure
 from dev.nvml import Mig, h100s
 from dev.operator_objects import existing
 from dev.tools import own_command
-from gpuwarden.fleet.cleanup import clean, remaining_agent
+from gpuwarden.actions.cleanup import clean, remaining_agent
 from kubeio.client import Client
 from tests.support.gpu_agent import FAST, labels, patch_metadata, patch_status, set_labels
 

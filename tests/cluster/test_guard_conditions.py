@@ -5,8 +5,8 @@ from collections import Counter
 from dev.chart import POLICIES, WEBHOOKS, admission_objects, registered
 from dev.processes import free_port
 from dev.writes import account_client
+from gpuconfig.settings.config import Config
 from tests.support.random_writes import OWN_PAUSE, random_cases, send
-from webhook.config import Config
 
 
 def statuses(plane, objects, cases):

@@ -10,9 +10,9 @@ from dev.control_plane import NODES
 from dev.races.stores import through_rules
 from dev.webhook import Webhook, guarded
 from dev.writes import account_client, heartbeat, write_labels
+from gpuconfig.settings.config import Config
 from kubeio.client import Client
 from tests.support.random_writes import OWN_PAUSE, random_cases, send
-from webhook.config import Config
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 DCGM = "nvidia.com/gpu.deploy.dcgm"

@@ -11,13 +11,13 @@ from dev.chart import render
 from dev.processes import wait_until
 from dev.reviews import account_user, node_review
 from dev.webhook import Webhook
+from gpuconfig.outcomes import Outcome
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from tests.support.api_relay import ApiRelay
 from tests.support.charts import helm_install, installed, pod_spec
 from tests.support.recording import counts, in_json, run
 from webhook.findings import Finding, Ruling, Verdict
-from webhook.outcomes import Outcome
 from webhook.recording.store import CountStore
 from webhook.recording.writes import Write
 

@@ -6,7 +6,7 @@ from dev.chart import POLICIES, WEBHOOKS, admission_objects, registered
 from dev.reviews import account_user
 from dev.webhook import guarded
 from dev.writes import account_client, write_labels
-from webhook.config import Config
+from gpuconfig.settings.config import Config
 from webhook.guard.hook import guard_write
 from webhook.review import LabelWrite
 

@@ -2,8 +2,8 @@
 
 from dev.controller import enforcing
 from dev.races.controlled import START, Controlled
+from gpuconfig.settings.config import Config
 from tests.support import controller
-from webhook.config import Config
 
 
 def controlled(*objects, trial=False, **sections):

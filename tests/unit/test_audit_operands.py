@@ -6,10 +6,11 @@ import pytest
 
 from dev.fleet_objects import OPERANDS, operand_pod, operand_pods, serving_node, waiting
 from dev.operator_objects import cluster_policy
-from gpuwarden.fleet import resources
-from gpuwarden.fleet.audit import FLEET_CHECKS, find_problems
-from gpuwarden.fleet.model import Fleet
-from gpuwarden.fleet.records import record_of
+from gpuconfig.settings.config import Config
+from gpuwarden.audit.run import FLEET_CHECKS, find_problems
+from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.objects import kinds as resources
+from gpuwarden.objects.records import record_of
 from tests.support.fleet import (
     changed,
     cures,
@@ -20,7 +21,6 @@ from tests.support.fleet import (
     kubectl_list,
     saved_audit,
 )
-from webhook.config import Config
 
 D = "nvidia.com/gpu.deploy."
 POLICY = cluster_policy({})

@@ -1,7 +1,7 @@
 import pytest
 
 from dev.generate import CEL, TABLES, chart_cel, chart_tables
-from webhook.config import ConfigError, load_config
+from gpuconfig.settings.config import ConfigError, load_config
 
 
 def load(tmp_path, data):

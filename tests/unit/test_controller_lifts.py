@@ -4,7 +4,7 @@ import pytest
 
 from dev.fleet_objects import operand_pod, waiting
 from dev.operator_objects import cluster_policy
-from gpuwarden.fleet.resources import PODS
+from gpuwarden.objects.kinds import PODS
 from tests.support.controller import PLUGIN
 from tests.support.fleet import changed
 from tests.support.plans import controlled, label, node, report, waits

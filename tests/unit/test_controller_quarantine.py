@@ -6,7 +6,7 @@ import random
 import pytest
 
 from dev.operator_objects import cluster_policy
-from gpuwarden.fleet.resources import NODES
+from gpuwarden.objects.kinds import NODES
 from tests.support.controller import CLOSED, FOREIGN, QUARANTINE, RECORD, TOLERANT, closure, daemon_set
 from tests.support.plans import controlled, label, node, report, taints, waits
 

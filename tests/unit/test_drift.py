@@ -3,8 +3,8 @@
 import msgspec
 
 from dev.operand_pods import claiming_pod, gpu_pod, resource_claim, validator, vgpu_device_manager_pod
-from gpuwarden.fleet import drift
-from webhook.config import Config
+from gpuconfig.settings.config import Config
+from gpuwarden.audit import injection_drift as drift
 from webhook.inject.claims import finder_among
 from webhook.inject.pod import Pod
 from webhook.review import Object

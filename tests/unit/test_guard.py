@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dev.races.stores import through_rules
 from dev.reviews import account_user, node_review
-from webhook.config import Config
+from gpuconfig.settings.config import Config
 from webhook.guard.hook import guard_node
 from webhook.hooks import Hook
 from webhook.response import encode_response

@@ -17,9 +17,9 @@ from dev.operand_pods import (
     validator,
     vgpu_device_manager_pod,
 )
+from gpuconfig.settings.config import Config
 from gpuwarden.cli import main
 from nodeagent.commands.config_sync import config_sync
-from webhook.config import Config
 from webhook.hooks import build_hooks
 from webhook.inject.quantity import amount
 from webhook.review import parse_review

@@ -8,9 +8,9 @@ from click.testing import CliRunner
 
 from dev.operand_pods import claiming_pod, device_class, gpu_pod, pod_review, resource_claim
 from dev.tools import ROOT
+from gpuconfig.settings.config import Config
 from gpuwarden.cli import main
 from kubeio.watch import Listed
-from webhook.config import Config
 from webhook.hooks import build_hooks
 from webhook.review import parse_review
 from webhook.watches.failures import Failures

@@ -6,7 +6,7 @@ import pytest
 
 from gpulabels.deploy import Pause
 from gpuwarden.fleet.pauses import holds_on, lifted
-from gpuwarden.fleet.pods import OperandPod
+from gpuwarden.objects.pod import OperandPod
 
 D = "nvidia.com/gpu.deploy."
 DRIVER, MIG = "paused-for-driver-upgrade", "paused-for-mig-change"

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 from dev.operator_objects import CONTAINER_NODE, cluster_policy, config_map, mig_config_map
 from dev.reviews import node_review
+from gpuconfig.catalog import Catalog, ClusterPolicy
+from gpuconfig.configmaps import offer_of
+from gpuconfig.settings.config import Config
 from webhook.app import create_app
-from webhook.config import Config
 from webhook.hooks import build_hooks
-from webhook.policy.catalog import Catalog, ClusterPolicy
-from webhook.policy.configmaps import offer_of
 from webhook.policy.judge import brought_in, flaws_of
 from webhook.review import LabelWrite
 

@@ -5,7 +5,7 @@ import pytest
 from dev.races import scenarios, writers
 from dev.races.stores import through_rules
 from dev.races.world import Harm, World, play_every_order, play_one_order
-from webhook.config import Config
+from gpuconfig.settings.config import Config
 
 GUARDED = through_rules(Config())
 UNGUARDED = through_rules(Config(trial=True))

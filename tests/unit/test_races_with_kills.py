@@ -7,8 +7,8 @@ import pytest
 
 from dev.races.changes import SITES
 from dev.races.kills import Fate, Kill, Play
-from gpuwarden.controller import lifts
-from gpuwarden.fleet import proofs
+from gpuwarden.controller.features import pauses as lifts
+from gpuwarden.fleet import lift_proofs as proofs
 
 CHANGES = {f"{site.name}: {change.name}": (site, change) for site in SITES for change in site.changes}
 

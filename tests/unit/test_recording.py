@@ -7,7 +7,7 @@ import pytest
 
 from dev import operand_pods
 from dev.reviews import account_user, node_review
-from webhook.config import Config
+from gpuconfig.settings.config import Config
 from webhook.hooks import build_hooks, route_of
 from webhook.recording.counts import Counts, Tally, UnreadableCountsError, decode, encode, with_batch
 from webhook.recording.repeats import Repeats

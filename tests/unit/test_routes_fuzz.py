@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from dev import operand_pods as pods
 from dev.reviews import account_user, node_review
+from gpuconfig.settings.config import Config
 from webhook.app import create_app
-from webhook.config import Config
 from webhook.hooks import build_hooks
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"

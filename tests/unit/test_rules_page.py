@@ -9,12 +9,12 @@ import pytest
 from dev.operator_objects import cluster_policy, mig_config_map
 from dev.reviews import account_user, node_review
 from dev.tools import ROOT
-from webhook.config import Config
+from gpuconfig.catalog import Catalog, ClusterPolicy
+from gpuconfig.configmaps import offer_of
+from gpuconfig.rules import RULES
+from gpuconfig.settings.config import Config
 from webhook.hooks import build_hooks, route_of
-from webhook.policy.catalog import Catalog, ClusterPolicy
-from webhook.policy.configmaps import offer_of
 from webhook.review import parse_review
-from webhook.rules import RULES
 
 PAGE = (ROOT / "docs" / "rules.md").read_text()
 TABLES = [

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from webhook.config import Config
+from gpuconfig.outcomes import Action, Outcome
+from gpuconfig.settings.config import Config
+from gpuconfig.writers import PAUSE_OF, Writer
 from webhook.findings import Finding, Ruling, Verdict, apply_actions, pointer
 from webhook.guard.managers import judge_manager
 from webhook.guard.operator import judge_operator
 from webhook.guard.repairs import repair
 from webhook.guard.trace import TRACE_ANNOTATION, Traced, read_trace
-from webhook.outcomes import Action, Outcome
 from webhook.review import Change, LabelWrite, Request
-from webhook.writers import PAUSE_OF, Writer
 
 _REMOVE_TRACE = {"op": "remove", "path": pointer("metadata", "annotations", TRACE_ANNOTATION)}
 

@@ -6,13 +6,13 @@ A manager never reads again after a denial, so there is none here.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpuconfig.rules import GuardRule
 from gpulabels.deploy import DeployValue, Pause
 from gpulabels.keys import MAX_VALUE_LENGTH, deploy_key, is_deploy_key
 from gpulabels.managers import AWAITED_BY
 from webhook.findings import Finding
 from webhook.guard.repairs import repair
 from webhook.review import Change, LabelWrite
-from webhook.rules import GuardRule
 
 _DRIVER = deploy_key("driver")
 _VGPU_DEVICE_MANAGER = deploy_key("vgpu-device-manager")

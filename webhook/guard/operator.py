@@ -6,14 +6,14 @@ So a denial must be one that a fresh read cures, and anything else is a repair.
 
 from collections.abc import Iterator
 
+from gpuconfig.outcomes import Outcome
+from gpuconfig.rules import GuardRule
 from gpulabels.keys import MIG_CONFIG, UPGRADE_STATE, is_deploy_key
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE, UPGRADE_REQUIRED
 from kubeio.logs import shorten
 from webhook.findings import Finding, shown
 from webhook.guard.repairs import repair
-from webhook.outcomes import Outcome
 from webhook.review import Change, LabelWrite
-from webhook.rules import GuardRule
 
 
 def judge_operator(write: LabelWrite) -> Iterator[Finding]:

@@ -1,10 +1,10 @@
 """The finding that sets a label right."""
 
+from gpuconfig.outcomes import Outcome
+from gpuconfig.rules import GuardRule
 from kubeio.logs import shorten
 from webhook.findings import Finding, PatchOperation, pointer, shown
-from webhook.outcomes import Outcome
 from webhook.review import Change
-from webhook.rules import GuardRule
 
 
 def repair(rule: GuardRule, change: Change, kept: str | None, reason: str) -> Finding:

@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from gpuconfig.outcomes import Outcome
+from gpuconfig.rules import GuardRule
 from gpulabels.keys import is_deploy_key
-from webhook.outcomes import Outcome
 from webhook.review import Request
-from webhook.rules import GuardRule
 
 TRACE_ANNOTATION = "gpuwarden.dev/repaired"
 START = "v1 "

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import msgspec
 
+from gpuconfig.outcomes import Outcome
+from gpuconfig.settings.config import Config
+from gpuconfig.settings.injection import InjectionSettings
 from kubeio.logs import shorten
-from webhook.config import Config
 from webhook.findings import Finding, Ruling, Verdict, apply_actions
 from webhook.inject.bounds import BoundsByNamespace
 from webhook.inject.facts import NO_FACTS, Facts
@@ -19,8 +21,6 @@ from webhook.inject.record import write_record
 from webhook.inject.rules import USES_OUR_IMAGE, skipped
 from webhook.inject.takeover import inject_config_sync, inject_plugin_validator
 from webhook.inject.vgpu import inject_vgpu_validator
-from webhook.injection_settings import InjectionSettings
-from webhook.outcomes import Outcome
 from webhook.review import Request
 
 UNREADABLE = "unreadable-pod"

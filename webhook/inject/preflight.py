@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+from gpuconfig.rules import Injection
+from gpuconfig.settings.injection import InjectionSettings
 from webhook.findings import Finding, shown
 from webhook.inject.affinity import avoid_failures
 from webhook.inject.bounds import Bounds
@@ -16,8 +18,6 @@ from webhook.inject.pod import Container, Pod, Resources, Spec
 from webhook.inject.quantity import MIB, Quantity, amount
 from webhook.inject.rules import injected, skipped
 from webhook.inject.takeover import AGENT, SUBCOMMAND_OF
-from webhook.injection_settings import InjectionSettings
-from webhook.rules import Injection
 
 # A namespace opts in with this label, and a pod opts out with this annotation.
 PREFLIGHT_KEY = "gpuwarden.dev/preflight"

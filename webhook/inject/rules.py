@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from gpuconfig.outcomes import Outcome
+from gpuconfig.rules import Injection
 from webhook.findings import Finding, PatchOperation
-from webhook.outcomes import Outcome
-from webhook.rules import Injection
 
 # The vGPU validator runs from NVIDIA's image.
 USES_OUR_IMAGE = frozenset(Injection) - {Injection.VGPU_VALIDATOR}

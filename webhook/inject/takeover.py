@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpuconfig.rules import Injection
+from gpuconfig.settings.injection import InjectionSettings
 from webhook.findings import Finding, PatchOperation, shown
 from webhook.inject.patches import put, remove, set_security
 from webhook.inject.pod import Container, Spec
 from webhook.inject.quantity import MIB, amount
 from webhook.inject.rules import injected, skipped
-from webhook.injection_settings import InjectionSettings
-from webhook.rules import Injection
 
 AGENT = "gpuwarden-agent"
 SUBCOMMAND_OF = {

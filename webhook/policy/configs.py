@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuconfig.catalog import Catalog, NameList
+from gpuconfig.cluster_policy import READER_OF, ClusterPolicy, may_run, runs
+from gpuconfig.outcomes import Severity
+from gpuconfig.rules import PolicyRule
 from gpulabels.keys import (
     CC_MODE,
     CC_MODE_STATE,
@@ -16,13 +20,9 @@ from gpulabels.operands import ALL_OPERANDS, setting_of
 from gpulabels.settings import CONFIG_KEYS, MIG_DISABLED
 from kubeio.logs import shorten
 from webhook.findings import shown
-from webhook.outcomes import Severity
-from webhook.policy.catalog import Catalog, NameList
-from webhook.policy.cluster_policy import READER_OF, ClusterPolicy, may_run, runs
 from webhook.policy.flaws import Flaw, flaw
 from webhook.policy.mig import mig_flaws
 from webhook.policy.spelling import nearest
-from webhook.rules import PolicyRule
 
 
 def config_flaws(labels: Labels, node: str | None, catalog: Catalog) -> Iterator[Flaw]:

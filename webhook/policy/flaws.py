@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from webhook.outcomes import Rule, Severity
+from gpuconfig.outcomes import Rule, Severity
 
 
 @dataclass(frozen=True, slots=True)

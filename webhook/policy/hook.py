@@ -7,18 +7,18 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
+from gpuconfig.catalog import Catalog
+from gpuconfig.outcomes import Action, Outcome, Severity
+from gpuconfig.rules import RULES, PolicyRule
+from gpuconfig.settings.config import Config
 from gpulabels.deploy import UNPAUSE_MANAGER, DeployValue
 from gpulabels.settings import CONFIG_KEYS
 from kubeio.objects import dig, listed
-from webhook.config import Config
 from webhook.findings import Finding, Ruling, Verdict, apply_actions
-from webhook.outcomes import Action, Outcome, Severity
-from webhook.policy.catalog import Catalog
 from webhook.policy.flaws import Flaw
 from webhook.policy.judge import brought_in
 from webhook.policy.moves import busy_flaws, disruptive_keys
 from webhook.review import Change, LabelWrite, Object, Request
-from webhook.rules import RULES, PolicyRule
 
 T = TypeVar("T")
 

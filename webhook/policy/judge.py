@@ -1,14 +1,14 @@
 """All of the policy's rules, over a set of labels or over a write."""
 
+from gpuconfig.catalog import Catalog
+from gpuconfig.rules import PolicyRule
 from gpulabels.keys import Labels
-from webhook.policy.catalog import Catalog
 from webhook.policy.configs import config_flaws
 from webhook.policy.flaws import Flaw
 from webhook.policy.moves import move_flaws
 from webhook.policy.operands import operand_flaws
 from webhook.policy.values import value_flaws
 from webhook.review import LabelWrite
-from webhook.rules import PolicyRule
 
 
 def flaws_of(labels: Labels, node: str | None, catalog: Catalog) -> list[Flaw]:

@@ -2,6 +2,11 @@
 
 from collections.abc import Iterator
 
+from gpuconfig.catalog import Catalog, NameList
+from gpuconfig.cluster_policy import may_run, workload_of
+from gpuconfig.mig_layouts import Entries, Entry, Layout, profiles_of, splits_only_some, variants_for
+from gpuconfig.outcomes import Severity
+from gpuconfig.rules import PolicyRule
 from gpulabels import keys
 from gpulabels.keys import MIG_CONFIG, Labels, number_in
 from gpulabels.mig import Model, as_published, published_profiles
@@ -10,12 +15,7 @@ from gpulabels.settings import MIG_DISABLED
 from kubeio.logs import shorten
 from kubeio.objects import dig
 from webhook.findings import shown
-from webhook.outcomes import Severity
-from webhook.policy.catalog import Catalog, NameList
-from webhook.policy.cluster_policy import may_run, workload_of
 from webhook.policy.flaws import Flaw, flaw
-from webhook.policy.layouts import Entries, Entry, Layout, profiles_of, splits_only_some, variants_for
-from webhook.rules import PolicyRule
 
 # The names that NVIDIA's default and generated lists both have, for when no list says.
 _USUAL_LAYOUTS = {MIG_DISABLED: Layout.NONE, "all-balanced": Layout.MIXED}

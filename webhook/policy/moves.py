@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpuconfig.cluster_policy import ClusterPolicy, may_run, runs, workload_of
+from gpuconfig.outcomes import Severity
+from gpuconfig.rules import PolicyRule
 from gpulabels import keys
 from gpulabels.deploy import DeployValue, paused_keys
 from gpulabels.keys import DEPLOY_PREFIX, deploy_key
 from gpulabels.managers import AWAITED_BY, MANAGERS, at_work
 from gpulabels.operands import ALL_OPERANDS, WORKLOAD_OPERANDS, is_on, setting_of
 from kubeio.logs import shorten
-from webhook.outcomes import Severity
-from webhook.policy.cluster_policy import ClusterPolicy, may_run, runs, workload_of
 from webhook.policy.flaws import Flaw, flaw
 from webhook.policy.operands import validator_flaws
 from webhook.review import LabelWrite
-from webhook.rules import PolicyRule
 
 _MOST_PODS_NAMED = 5
 _KEY_OF = {operand: deploy_key(operand) for operand in WORKLOAD_OPERANDS}

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from gpuconfig.cluster_policy import ClusterPolicy, runs
+from gpuconfig.outcomes import Severity
+from gpuconfig.rules import PolicyRule
 from gpulabels.keys import ALLOCATION_MODE, WORKLOAD_CONFIG, Labels, deploy_key
 from gpulabels.operands import (
     ALL_OPERANDS,
@@ -12,10 +15,7 @@ from gpulabels.operands import (
     WORKLOAD_OPERANDS,
     setting_of,
 )
-from webhook.outcomes import Severity
-from webhook.policy.cluster_policy import ClusterPolicy, runs
 from webhook.policy.flaws import Flaw
-from webhook.rules import PolicyRule
 
 
 def operand_flaws(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw]:

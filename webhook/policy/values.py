@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuconfig.outcomes import Severity
+from gpuconfig.rules import PolicyRule
 from gpulabels.deploy import DeployValue
 from gpulabels.keys import DEPLOY_PREFIX, MAX_VALUE_LENGTH, WORKLOAD_CONFIG, Labels
 from gpulabels.operands import ALL_OPERANDS, PRE_INSTALLED
 from gpulabels.settings import CLOSED_SETS, DEPLOY_KEYS
 from webhook.findings import shown
-from webhook.outcomes import Severity
 from webhook.policy.flaws import Flaw
 from webhook.policy.spelling import boolean_meant, key_meant, nearest
-from webhook.rules import PolicyRule
 
 _VALID_SETTINGS = frozenset(["true", "false", "", PRE_INSTALLED])
 

@@ -9,10 +9,10 @@ import time
 from collections import deque
 from functools import partial
 
+from gpuconfig.outcomes import Outcome
+from gpuconfig.settings.config import Recording
 from kubeio.tasks import supervise
-from webhook.config import Recording
 from webhook.findings import Verdict
-from webhook.outcomes import Outcome
 from webhook.recording.repeats import Repeats
 from webhook.recording.sender import EventSender
 from webhook.recording.store import CountStore

@@ -6,7 +6,7 @@ The API server reviews a patch again when it has lost a race for the node, and g
 from collections import OrderedDict
 from typing import NamedTuple
 
-from webhook.outcomes import Outcome
+from gpuconfig.outcomes import Outcome
 from webhook.recording.writes import Write
 
 _WINDOW_SECONDS = 5

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpuconfig.outcomes import Outcome
 from kubeio.events import LONGEST_MESSAGE, node_event
 from kubeio.logs import printable, shorten
 from kubeio.objects import Json
 from webhook.findings import Ruling, shown
-from webhook.outcomes import Outcome
 from webhook.recording.writes import Write
 from webhook.review import Change
 

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
+from gpuconfig.outcomes import Outcome
+from gpuconfig.writers import Writer
 from gpulabels.deploy import DeployValue
 from gpulabels.keys import CC_MODE, WORKLOAD_CONFIG, is_deploy_key
 from gpulabels.settings import CONFIG_KEYS
 from webhook.findings import Verdict
-from webhook.outcomes import Outcome
 from webhook.review import Change, LabelWrite, Request
-from webhook.writers import Writer
 
 _NAMED_SETTINGS = frozenset([*CONFIG_KEYS, WORKLOAD_CONFIG, CC_MODE])
 _GUARDED = frozenset(Writer)

@@ -8,13 +8,13 @@ from time import sleep
 from typing import TypeVar
 from urllib.parse import quote
 
+from gpuconfig.catalog import CLUSTER_POLICIES, Catalog, ClusterPolicy
+from gpuconfig.configmaps import Offer, offer_of
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
 from kubeio.objects import Json
 from kubeio.tasks import supervise
 from kubeio.watch import Changed, Deleted, Interrupted, Listed, list_and_watch
-from webhook.policy.catalog import CLUSTER_POLICIES, Catalog, ClusterPolicy
-from webhook.policy.configmaps import Offer, offer_of
 
 log = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from gpuconfig.gpu_pods import is_gpu_job
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
 from kubeio.objects import listed
-from webhook.policy.gpu_pods import is_gpu_job
 from webhook.watches.following import client_or_none
 
 _MOST_READS_AT_ONCE = 16

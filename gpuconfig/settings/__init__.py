@@ -1,0 +1,1 @@
+"""gpuwarden's own config file."""

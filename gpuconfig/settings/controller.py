@@ -1,0 +1,47 @@
+"""The config's `controller` section. `serve` does not use it, and must accept the same file."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, StrictInt, StringConstraints
+
+from gpuconfig.settings.section import Section
+
+
+class Mode(StrEnum):
+    OFF = "off"
+    REPORT = "report"
+    ENFORCE = "enforce"
+
+
+# YAML reads a bare `off` as false.
+ModeName = Annotated[Mode, BeforeValidator(lambda value: Mode.OFF if value is False else value)]
+Seconds = Annotated[float, Field(ge=0, le=7 * 86400)]
+CountOrShare = (
+    Annotated[StrictInt, Field(ge=1)] | Annotated[str, StringConstraints(pattern=r"^([1-9]\d?|100)%$")]
+)
+
+
+class QuarantineSettings(Section):
+    mode: ModeName = Mode.REPORT
+    method: Literal["taint", "cordon"] = "taint"
+    after_seconds: Seconds = 10
+    release_after_seconds: Seconds = 600
+    max_nodes: CountOrShare = "10%"
+
+
+class PauseSettings(Section):
+    mode: ModeName = Mode.REPORT
+    after_seconds: Seconds = 120
+
+
+class StartupSettings(Section):
+    mode: ModeName = Mode.REPORT
+    deadline_seconds: Seconds = 1800
+    on_deadline: Literal["release", "hold"] = "release"
+
+
+class ControllerSettings(Section):
+    quarantine: QuarantineSettings = QuarantineSettings()
+    pauses: PauseSettings = PauseSettings()
+    startup: StartupSettings = StartupSettings()

@@ -1,0 +1,174 @@
+"""Finds what gpuwarden has put on nodes, and removes it."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from gpulabels import agent
+from gpulabels.controller import MODE_LABELS, SELECTOR
+from gpulabels.managers import is_in_fragile_change
+from gpuwarden.actions.undo import marks_on, undoing_patch
+from gpuwarden.fleet.quarantine import upgrade_in_the_way
+from gpuwarden.objects.kinds import DAEMON_SETS, NODES, PODS
+from gpuwarden.objects.node import Node
+from gpuwarden.objects.pod import AGENT_SELECTOR
+from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.find_controller import installed_controllers
+from kubeio.client import METADATA_LIST, Client, PatchType
+from kubeio.errors import ApiError
+from kubeio.objects import Json, dig, listed, mapping
+from kubeio.updates import KeptChangingError, update_locked
+
+Leftovers = dict[str, list[str]]
+"""The names of the labels, annotations, conditions and taints on a node."""
+
+_AGENT_PODS = {
+    "labelSelector": AGENT_SELECTOR,
+    "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
+}
+_CLOSING_PODS = {**_AGENT_PODS, "labelSelector": f"{SELECTOR},{MODE_LABELS['quarantine']}=enforce"}
+# The repair policy's trace.
+_ANNOTATIONS = (*agent.OWN_ANNOTATIONS, "gpuwarden.dev/repaired")
+_FRAGILE = "a write now could break its vGPU or CC change; wait, or pass --force"
+
+
+class NotCleanedError(Exception):
+    pass
+
+
+def remaining_agent(client: Client, wait: float, on_waiting: Callable[[int], None]) -> str | None:
+    """An agent's pod that is still there, after up to `wait` seconds for those that are leaving."""
+    deadline = time.monotonic() + wait
+    while pods := [
+        each["metadata"] for each in client.items(PODS.path("v1"), _AGENT_PODS, accept=METADATA_LIST)
+    ]:
+        staying = _first_staying(client, pods)
+        if staying or time.monotonic() >= deadline:
+            pod = staying or pods[0]
+            return f"{pod['namespace']}/{pod['name']}"
+        on_waiting(len(pods))
+        time.sleep(1)
+    return None
+
+
+def remaining_controller(client: Client, wait: float, on_waiting: Callable[[int], None]) -> str | None:
+    """Likewise, for a controller that would close the failed nodes again. One that reports is harmless."""
+    if staying := next((each for each in installed_controllers(ClusterSource(client)) if each.closes), None):
+        return f"the Deployment {staying}"
+    deadline = time.monotonic() + wait
+    while pods := list(client.items(PODS.path("v1"), _CLOSING_PODS, accept=METADATA_LIST)):
+        if time.monotonic() >= deadline:
+            return "the pod {namespace}/{name}".format(**pods[0]["metadata"])
+        on_waiting(len(pods))
+        time.sleep(1)
+    return None
+
+
+def _first_staying(client: Client, pods: list[Json]) -> Json | None:
+    """A pod outlives its DaemonSet until the garbage collector comes to it."""
+    gone: set[str] = set()
+    for pod in (each for each in pods if "deletionTimestamp" not in each):
+        owner = next(
+            (each["name"] for each in listed(pod, "ownerReferences") if each["kind"] == DAEMON_SETS.kind), ""
+        )
+        path = f"{DAEMON_SETS.path('v1', pod['namespace'])}/{owner}"
+        if path not in gone and (not owner or _is_there(client, path)):
+            return pod
+        gone.add(path)
+    return None
+
+
+def _is_there(client: Client, path: str) -> bool:
+    try:
+        found = client.find(path)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return True
+    return found is not None and not dig(found, "metadata", "deletionTimestamp")
+
+
+def nodes_with_leftovers(client: Client, only_controllers: bool = False) -> Iterator[Json]:
+    for node in client.items(NODES.path("v1")):
+        if leftovers_on(node, only_controllers):
+            if not agent.edited_keys(node["metadata"]) and not dig(node, "spec", "unschedulable"):
+                node["metadata"].pop("managedFields", None)  # They are most of a node's size.
+            yield {
+                "metadata": node["metadata"],
+                "spec": node.get("spec"),
+                "status": {"conditions": listed(node, "status", "conditions")},
+            }
+
+
+def leftovers_on(node: Json, only_controllers: bool = False) -> Leftovers:
+    return _joined({} if only_controllers else _agents_leftovers(node), marks_on(Node.of(node)))
+
+
+def _joined(first: Leftovers, second: Leftovers) -> Leftovers:
+    return {kind: sorted([*first.get(kind, ()), *second.get(kind, ())]) for kind in first | second}
+
+
+def _agents_leftovers(node: Json) -> Leftovers:
+    labels, annotations = (mapping(node, "metadata", part) for part in ("labels", "annotations"))
+    conditions = {condition["type"] for condition in listed(node, "status", "conditions")}
+    found = {
+        "labels": (agent.owned_keys(annotations) - agent.edited_keys(node["metadata"])) & labels.keys(),
+        "annotations": annotations.keys() & _ANNOTATIONS,
+        "conditions": conditions.intersection(agent.OWN_CONDITIONS),
+    }
+    return {kind: sorted(names) for kind, names in found.items() if names}
+
+
+def clean(client: Client, known: Json, force: bool, only_controllers: bool = False) -> Leftovers:
+    """Returns what it removed. A node's spec and its status cannot be written in one patch."""
+    path = f"{NODES.path('v1')}/{known['metadata']['name']}"
+    try:
+        undone, stored = _undo_controllers(client, path, known, force)
+        return (
+            undone
+            if only_controllers
+            else _joined(_remove_agents(client, path, stored or known, force), undone)
+        )
+    except KeptChangingError as error:
+        raise NotCleanedError("it kept changing") from error
+
+
+def _undo_controllers(client: Client, path: str, known: Json, force: bool) -> tuple[Leftovers, Json | None]:
+    marks: Leftovers = {}
+
+    def patch_for(current: Json) -> Json | None:
+        nonlocal marks
+        if not (marks := marks_on(node := Node.of(current))):
+            return None
+        if upgrade := upgrade_in_the_way(node):
+            raise NotCleanedError(f"the controller's cordon has to stay, as {upgrade}")
+        if not force and is_in_fragile_change(node.labels):
+            raise NotCleanedError(_FRAGILE)
+        return undoing_patch(node)
+
+    stored = update_locked(client, path, patch_for, known=known)
+    return marks if stored else {}, stored
+
+
+def _remove_agents(client: Client, path: str, known: Json, force: bool) -> Leftovers:
+    """One patch, locked so that a label which NFD has adopted meanwhile stays."""
+    removed: Leftovers = {}
+
+    def patch_for(node: Json) -> Json | None:
+        nonlocal removed
+        if not (removed := _agents_leftovers(node)):
+            return None
+        if not force and is_in_fragile_change(mapping(node, "metadata", "labels")):
+            raise NotCleanedError(_FRAGILE)
+        patch: Json = {
+            "metadata": {part: dict.fromkeys(removed.get(part, ())) for part in ("labels", "annotations")}
+        }
+        if "conditions" in removed:
+            patch["status"] = {
+                "conditions": [{"type": kind, "$patch": "delete"} for kind in agent.OWN_CONDITIONS]
+            }
+        return patch
+
+    stored = update_locked(
+        client, path, patch_for, known=known, subresource="status", kind=PatchType.STRATEGIC
+    )
+    return removed if stored else {}

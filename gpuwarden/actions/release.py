@@ -1,0 +1,101 @@
+"""An administrator's word that a node's failure has been dealt with: the plans, and their locked writes."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+from gpulabels.agent import FAILURE_LABEL, HEALTHY_CONDITION, HEALTHY_LABEL, RELEASE_ANNOTATION
+from gpulabels.keys import Labels
+from gpulabels.managers import is_in_fragile_change
+from gpuwarden.fleet import quarantine as closures
+from gpuwarden.objects.node import Node
+from kubeio.client import Client
+from kubeio.objects import Json, listed, mapping
+from kubeio.updates import update_locked
+
+
+class NotReleasedError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Release:
+    node: str
+    failure_id: str
+    # What the agent says of the failure.
+    message: str
+
+    @property
+    def patch(self) -> Json:
+        return {"metadata": {"annotations": {RELEASE_ANNOTATION: self.failure_id}}}
+
+
+def node_path(name: str) -> str:
+    return f"/api/v1/nodes/{quote(name, safe='')}"
+
+
+def plan_release(node: Json, *, force: bool = False, only: str | None = None) -> Release | None:
+    """None if the node has no failure. With `only`, any other failure than the one of that id is refused."""
+    name, labels = node["metadata"]["name"], mapping(node, "metadata", "labels")
+    if not (failure_id := labels.get(FAILURE_LABEL)):
+        if labels.get(HEALTHY_LABEL) == "false":
+            raise NotReleasedError(
+                f"the failure of {name} has no id: its agent is down, or of an older release"
+            )
+        return None
+    if only not in (None, failure_id):
+        raise NotReleasedError(f"the failure of {name} is now {failure_id} and not {only}; look at it first")
+    _spare_fragile_change(name, labels, force)
+    conditions = {each.get("type"): each for each in listed(node, "status", "conditions")}
+    return Release(name, failure_id, conditions.get(HEALTHY_CONDITION, {}).get("message", ""))
+
+
+def write_release(client: Client, agreed: Release, *, force: bool = False) -> bool:
+    """Plans anew for each try, so it never names a later failure. False if the failure or node has gone."""
+
+    def patch(node: Json) -> Json | None:
+        release = plan_release(node, force=force, only=agreed.failure_id)
+        return closures.merged(release.patch, closures.forgiving_patch(Node.of(node))) if release else None
+
+    return update_locked(client, node_path(agreed.node), patch) is not None
+
+
+def plan_reopening(node: Node, *, force: bool = False) -> Json | None:
+    """None unless the controller has closed the node."""
+    if not closures.is_closed(node):
+        return None
+    now = datetime.now(UTC).replace(microsecond=0)
+    if node.has_failed:
+        raise NotReleasedError(f"{node.name} stays closed, as {HEALTHY_CONDITION} is still False")
+    if not force and closures.health_of(node, now) != "True":
+        raise NotReleasedError(
+            f"{node.name} stays closed, as no agent vouches for its GPUs now; --force reopens it all the same"
+        )
+    if upgrade := closures.upgrade_in_the_way(node):
+        raise NotReleasedError(f"{node.name} stays cordoned, as {upgrade}; run this again after the upgrade")
+    _spare_fragile_change(node.name, node.labels, force)
+    return closures.reopening_patch(node, now)
+
+
+def reopen(client: Client, name: str, *, force: bool = False) -> bool:
+    """False if the node is open already, or gone."""
+    path = node_path(name)
+    return update_locked(client, path, lambda node: plan_reopening(Node.of(node), force=force)) is not None
+
+
+def has_recovered(client: Client, name: str, wait: float) -> bool:
+    """Gives the agent up to `wait` seconds to act on a release."""
+    deadline = time.monotonic() + wait
+    while (node := client.find(node_path(name))) and Node.of(node).has_failed:
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.25)
+    return True
+
+
+def _spare_fragile_change(name: str, labels: Labels, force: bool) -> None:
+    if not force and is_in_fragile_change(labels):
+        raise NotReleasedError(
+            f"a write now could break the vGPU or CC change on {name}; wait, or pass --force"
+        )

@@ -1,0 +1,48 @@
+"""Tells what the controller does, would do and waits for, in Events and in its log."""
+
+import logging
+from collections.abc import Hashable
+
+from gpulabels.controller import COMPONENT
+from gpuwarden.controller.plan import Plan
+from gpuwarden.controller.steps import Act
+from gpuwarden.objects.node import Node
+from kubeio.client import Client
+from kubeio.events import EventQueue, node_event
+from kubeio.logs import printable
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 5000
+
+
+class Herald:
+    def __init__(self, client: Client) -> None:
+        # Apart, so that a flood of reports cannot push out the Event of a write.
+        self.of_writes, self.of_reports = (EventQueue(client, _MOST_WAITING) for _ in range(2))
+        self._told: set[Hashable] = set()
+
+    def written(self, act: Act) -> None:
+        message = f"Decided to {act.what}, because {act.why}"
+        _tell(self.of_writes, act.node, act.action.reason, message, act.action.is_warning)
+
+    def report(self, plan: Plan) -> list[Act]:
+        """Tells each thing once for as long as it lasts. Returns the reported acts that are new."""
+        told, self._told, new = self._told, set(), []
+        for act in plan.reports:
+            self._told.add(key := (act.node.uid, act.action, act.what))
+            if key not in told:
+                new.append(act)
+                message = f"With mode enforce, the controller would {act.what}, because {act.why}"
+                _tell(self.of_reports, act.node, act.action.would, message, act.action.is_warning)
+        for note in plan.notes:
+            self._told.add(topic := (note.node.uid, note.wait, note.pause))
+            if topic not in told and note.wait.reason:
+                _tell(self.of_reports, note.node, note.wait.reason, note.message, True)
+        return new
+
+
+def _tell(queue: EventQueue, node: Node, reason: str, message: str, is_warning: bool) -> None:
+    log.info(reason, extra={"node": node.name, "detail": message})
+    source = {"component": COMPONENT}
+    queue.add(node_event(source, node.name, node.uid, reason, printable(message), warning=is_warning))

@@ -1,0 +1,114 @@
+"""What this leader has seen of one node, and since when. It lives in memory only. No I/O.
+
+Labels carry no time, and a node's clock may be wrong, so every wait is counted from our own first sight.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpuconfig.cluster_policy import ClusterPolicy
+from gpulabels.agent import HEALTHY_CONDITION
+from gpulabels.deploy import Pause, paused_keys
+from gpulabels.keys import CC_MODE, CC_MODE_STATE, is_deploy_key
+from gpulabels.managers import MANAGERS, at_work
+from gpuwarden.controller.steps import Now
+from gpuwarden.fleet.lift_proofs import Proof, Scene, proof_of
+from gpuwarden.fleet.quarantine import health_of
+from gpuwarden.objects.node import Node
+from gpuwarden.objects.pod import OperandPod
+
+_OF_MANAGERS = {key for each in MANAGERS.values() for key in (each.config_key, each.state_key)}
+
+
+@dataclass(frozen=True, slots=True)
+class Spell:
+    """A fact, and since when it has been the same."""
+
+    fact: Hashable = None
+    since: float = 0.0
+
+    def then(self, fact: Hashable, now: Now) -> "Spell":
+        return self if fact == self.fact else Spell(fact, now.steady)
+
+    def age(self, now: Now) -> float:
+        return now.steady - self.since
+
+
+@dataclass(frozen=True, slots=True)
+class SeenPause:
+    since: float
+    proof: Proof
+    unchanged: Spell
+    """The proof and all that it rests on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    node: Node
+    status: str = ""
+    """Of `GPUHealthy`. Empty where no agent vouches for it now."""
+    health: Spell = Spell()
+    fragile_change: Spell = Spell()
+    """Its fact is None unless a vGPU or CC change is under way."""
+    pauses: Mapping[Pause, SeenPause] = field(default_factory=dict)
+    has_seen_cc_end: bool = False
+    has_cc_mode_moved: bool = False
+    """Under the present pause. The manager may then have another reset queued behind this one."""
+
+
+def sight(
+    before: Sighting | None,
+    node: Node,
+    pods: Sequence[OperandPod] | None,
+    policy: ClusterPolicy | None,
+    now: Now,
+) -> Sighting:
+    """Call it for every version of the node, and whenever its pods change. `pods` is None if not known."""
+    if before is None or before.node.uid != node.uid:
+        before = Sighting(node)
+    status, health = health_of(node, now.wall), node.conditions.get(HEALTHY_CONDITION)
+    fragile = tuple(
+        (pause, node.labels.get(MANAGERS[pause].config_key))
+        for pause in sorted(at_work(node.labels))
+        if MANAGERS[pause].is_fragile
+    )
+    seen = Sighting(
+        node,
+        status,
+        before.health.then((status, health.since if health else None), now),
+        before.fragile_change.then(fragile or None, now),
+        {},
+        *_cc_change(before, node),
+    )
+    scene = None if pods is None else Scene(node, pods, policy, seen.has_seen_cc_end)
+    pauses = {each: _pause(before.pauses.get(each), each, scene, now) for each in paused_keys(node.labels)}
+    return replace(seen, pauses=pauses)
+
+
+def _cc_change(before: Sighting, node: Node) -> tuple[bool, bool]:
+    if Pause.CC not in before.pauses or Pause.CC not in paused_keys(node.labels):
+        return False, False
+    old, new = before.node.labels, node.labels
+    if before.has_cc_mode_moved or old.get(CC_MODE) != new.get(CC_MODE):
+        return False, True
+    if before.node.started != node.started:
+        return False, False
+    return before.has_seen_cc_end or old.get(CC_MODE_STATE) != new.get(CC_MODE_STATE), False
+
+
+def _pause(before: SeenPause | None, pause: Pause, scene: Scene | None, now: Now) -> SeenPause:
+    since, unchanged = (before.since, before.unchanged) if before else (now.steady, Spell())
+    if scene is None:
+        return SeenPause(since, Proof((), "the node's pods are not known"), Spell())
+    return SeenPause(since, proof_of(pause, scene), unchanged.then(grounds(pause, scene), now))
+
+
+def grounds(pause: Pause, scene: Scene) -> Hashable:
+    """Equal for two looks between which nothing happened that bears on this pause."""
+    labels = scene.node.labels
+    return (
+        proof_of(pause, scene),
+        frozenset(each for each in labels.items() if is_deploy_key(each[0]) or each[0] in _OF_MANAGERS),
+        frozenset((pod.name, pod.created) for pod in scene.pods if pod.pause and not pod.has_ended),
+        scene.node.started,
+    )

@@ -1,0 +1,125 @@
+"""Whether the controller has closed a node, and the patches that close and reopen one. No I/O."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+import msgspec
+
+from gpulabels.agent import HEALTHY_CONDITION, HEARTBEAT_SECONDS
+from gpulabels.controller import COMPONENT, HARD, QUARANTINE_TAINT, SOFT, WAS_CORDONED_ANNOTATION
+from gpulabels.deploy import Pause, paused_keys
+from gpulabels.keys import UPGRADE_STATE
+from gpulabels.upgrade import SKIP_LABEL, STATES_UNDER_WAY, UPGRADE_FAILED, UPGRADE_REQUIRED
+from gpuwarden.objects.controller_record import ledger_of, why_unreadable
+from gpuwarden.objects.node import Node
+from kubeio.objects import Json, dig
+
+CORDON = "cordon"
+_SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
+
+
+def health_of(node: Node, now: datetime) -> str:
+    """The status of `GPUHealthy`. Empty where no agent vouches for it now."""
+    if (health := node.conditions.get(HEALTHY_CONDITION)) is None:
+        return ""
+    is_silent = health.heartbeat is not None and now - health.heartbeat > _SILENT_AFTER
+    return "" if is_silent or (health.status == "True" and not node.is_ready) else health.status
+
+
+def effects_of(node: Node, key: str) -> list[str]:
+    return [taint.effect for taint in node.taints if taint.key == key]
+
+
+def has_our_cordon(node: Node) -> bool:
+    """Whoever uncordons and cordons again takes the field over."""
+    closure = ledger_of(node).closed
+    is_laid = closure.method == CORDON if closure else bool(why_unreadable(node))
+    return is_laid and node.is_cordoned and node.cordoned_by == (COMPONENT,)
+
+
+def closed_by(node: Node) -> str:
+    """The effect of our taint, `cordon`, or "" for a node that has neither."""
+    if has_our_cordon(node):
+        return CORDON
+    effects = effects_of(node, QUARANTINE_TAINT)
+    return "" if not effects else SOFT if effects == [SOFT] else HARD
+
+
+def is_closed(node: Node) -> bool:
+    """Also a node whose taint someone has removed, since the controller puts that back."""
+    closure = ledger_of(node).closed
+    return bool(closed_by(node)) or (closure is not None and closure.method != CORDON)
+
+
+def awaits_release(node: Node) -> bool:
+    closure = ledger_of(node).closed
+    return is_closed(node) and closure is not None and (closure.is_repeat or closure.method == CORDON)
+
+
+def seems_closed_by(node: Node) -> str:
+    """For reading only. A cordon counts without `managedFields`, which kubectl leaves out of a file."""
+    closure = ledger_of(node).closed
+    may_be_ours = closure and closure.method == CORDON and node.is_cordoned and not node.cordoned_by
+    return CORDON if may_be_ours else closed_by(node)
+
+
+def describe_closure(node: Node) -> str:
+    """Empty for an open node."""
+    if not (how := seems_closed_by(node)):
+        return ""
+    closure = ledger_of(node).closed
+    means = "a cordon" if how == CORDON else f"a {how} taint"
+    if closure is None:
+        return f"the controller has closed it with {means}"
+    return f"the controller closed it with {means} at {closure.at:%Y-%m-%d %H:%M} UTC, because {closure.why}"
+
+
+def taints_patch(node: Node, without: Collection[str], added: Json | None = None) -> Json:
+    """The list is replaced whole, so this is safe only under the node's version lock."""
+    kept = [each for each in node.stored_taints if dig(each, "key") not in without]
+    return {"spec": {"taints": [*kept, *filter(None, [added])] or None}}
+
+
+def reopening_patch(node: Node, now: datetime) -> Json:
+    patch = {} if why_unreadable(node) else ledger_of(node).patch(closed=None, reopened_at=now)
+    return merged(patch, lifting_patch(node, [QUARANTINE_TAINT]))
+
+
+def forgiving_patch(node: Node) -> Json:
+    """Lets the controller reopen a node that it held for failing twice, once that node is healthy."""
+    closure = (ledger := ledger_of(node)).closed
+    if closure is None or not closure.is_repeat:
+        return {}
+    return ledger.patch(closed=msgspec.structs.replace(closure, is_repeat=False))
+
+
+def lifting_patch(node: Node, taints: Collection[str]) -> Json:
+    """Removes these taints, and our cordon. Ask `upgrade_in_the_way` first."""
+    patch = taints_patch(node, taints) if any(each.key in taints for each in node.taints) else {}
+    if not has_our_cordon(node):
+        return patch
+    # With this note left, the node's next upgrade would leave it cordoned.
+    note = {WAS_CORDONED_ANNOTATION: None} if WAS_CORDONED_ANNOTATION in node.annotations else {}
+    return merged(patch, {"spec": {"unschedulable": None}, "metadata": {"annotations": note}})
+
+
+def upgrade_in_the_way(node: Node) -> str:
+    """Why our cordon must stay for now: a driver upgrade counts on it, and would not lay or lift its own."""
+    if not has_our_cordon(node):
+        return ""
+    state = node.labels.get(UPGRADE_STATE)
+    if state == UPGRADE_REQUIRED and node.labels.get(SKIP_LABEL) != "true":
+        return f"its driver upgrade is queued ({state})"
+    if state in (*STATES_UNDER_WAY, UPGRADE_FAILED):
+        return f"its driver upgrade has not ended ({state})"
+    return "the driver manager has paused its operands" if Pause.DRIVER in paused_keys(node.labels) else ""
+
+
+def merged(*patches: Json) -> Json:
+    """One merge patch that does what all of these do."""
+    whole: Json = {}
+    for patch in patches:
+        for key, value in patch.items():
+            both = isinstance(value, dict) and isinstance(whole.get(key), dict)
+            whole[key] = merged(whole[key], value) if both else value
+    return whole

@@ -1,0 +1,162 @@
+"""A node, cut down to what the checks read."""
+
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Self
+
+from gpulabels.agent import HEALTHY_CONDITION, INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION, STUCK_CONDITION
+from gpulabels.controller import STARTUP_TAINT
+from gpulabels.keys import NVIDIA_PREFIX, Labels, is_deploy_key
+from gpulabels.operands import ALL_OPERANDS
+from gpulabels.resources import device_count, is_gpu_resource, may_be_gpu_resource
+from gpuwarden.objects.taints import CORDON, Taint
+from kubeio.objects import Json, dig, listed, mapping, moment
+
+AGENT_CONDITIONS = (HEALTHY_CONDITION, STUCK_CONDITION)
+
+# A display controller of NVIDIA's, in any of the spellings that NFD can be configured to give it.
+_NFD_GPU = re.compile(r"feature\.node\.kubernetes\.io/pci-(03(0[02])?_)?10de(_\w+)?\.present")
+_KEPT_ANNOTATIONS = ("gpuwarden.dev/", NVIDIA_PREFIX)
+_LARGE_ANNOTATIONS = (INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION)
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    status: str
+    message: str
+    heartbeat: datetime | None
+    reason: str = ""
+    since: datetime | None = None
+
+    @classmethod
+    def of(cls, condition: Json) -> Self:
+        reason = str(condition.get("reason") or "")
+        return cls(
+            str(condition.get("status")),
+            sys.intern(str(condition.get("message") or reason or "no reason is given")),
+            moment(condition, "lastHeartbeatTime"),
+            sys.intern(reason),
+            moment(condition, "lastTransitionTime"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    version: str
+    labels: Labels
+    """Only those of `nvidia.com/`."""
+    conditions: Mapping[str, Condition]
+    """Only the agent's."""
+    kubelet_heartbeat: datetime | None
+    uid: str = ""
+    all_labels: Labels = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """Only the small ones of ours and of NVIDIA's."""
+    created: datetime | None = None
+    ready: Condition | None = None
+    is_cordoned: bool = False
+    cordoned_at: datetime | None = None
+    taints: tuple[Taint, ...] = ()
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    """Only the resources that may be GPUs."""
+    allocatable: Mapping[str, int] | None = None
+    """Likewise. None if the kubelet has reported none at all, as in a manifest."""
+    stored_taints: tuple[Json, ...] = ()
+    """With every field, since a write has to send the others' taints back."""
+    cordoned_by: tuple[str, ...] = ()
+    """The field managers of its cordon."""
+
+    @classmethod
+    def of(cls, node: Json) -> Self:
+        metadata = node["metadata"]
+        labels = {sys.intern(key): sys.intern(value) for key, value in mapping(metadata, "labels").items()}
+        conditions = {
+            each["type"]: Condition.of(each)
+            for each in listed(node, "status", "conditions")
+            if dig(each, "type") in ("Ready", *AGENT_CONDITIONS)
+        }
+        ready, taints = conditions.pop("Ready", None), listed(node, "spec", "taints")
+        allocatable = dig(node, "status", "allocatable")
+        return cls(
+            metadata["name"],
+            str(metadata.get("resourceVersion", "")),
+            {key: value for key, value in labels.items() if key.startswith(NVIDIA_PREFIX)},
+            conditions,
+            ready.heartbeat if ready else None,
+            str(metadata.get("uid", "")),
+            labels,
+            {
+                sys.intern(key): str(value)
+                for key, value in mapping(metadata, "annotations").items()
+                if str(key).startswith(_KEPT_ANNOTATIONS) and key not in _LARGE_ANNOTATIONS
+            },
+            moment(metadata, "creationTimestamp"),
+            ready,
+            dig(node, "spec", "unschedulable") is True,
+            next((moment(each, "timeAdded") for each in taints if dig(each, "key") == CORDON), None),
+            tuple(map(Taint.of, taints)),
+            _gpu_resources(dig(node, "status", "capacity")),
+            None if allocatable is None else _gpu_resources(allocatable),
+            tuple(taints),
+            tuple(
+                str(dig(entry, "manager"))
+                for entry in listed(metadata, "managedFields")
+                if "f:unschedulable" in mapping(entry, "fieldsV1", "f:spec")
+            ),
+        )
+
+    @property
+    def is_ready(self) -> bool:
+        """True too where the input does not say."""
+        return self.ready is None or self.ready.status == "True"
+
+    @property
+    def has_failed(self) -> bool:
+        return (health := self.conditions.get(HEALTHY_CONDITION)) is not None and health.status == "False"
+
+    @property
+    def started(self) -> datetime | None:
+        """When it joined, or last went down or came up."""
+        return max(filter(None, (self.created, self.ready.since if self.ready else None)), default=None)
+
+    @property
+    def is_managed(self) -> bool:
+        """By the GPU Operator, as far as labels show."""
+        return any(map(is_deploy_key, self.labels))
+
+    @property
+    def starting_labels(self) -> list[str]:
+        """The deploy labels that would start an operand. The switch for all operands starts none."""
+        return sorted(
+            key
+            for key, value in self.labels.items()
+            if is_deploy_key(key) and key != ALL_OPERANDS and value != "false"
+        )
+
+    @property
+    def has_gpu_on_bus(self) -> bool:
+        return any(
+            "10de" in key and value == "true" and _NFD_GPU.fullmatch(key)
+            for key, value in self.all_labels.items()
+        )
+
+    @property
+    def has_startup_taint(self) -> bool:
+        return any(taint.key == STARTUP_TAINT for taint in self.taints)
+
+    @property
+    def is_gpu_node(self) -> bool:
+        has_capacity = any(count and is_gpu_resource(name) for name, count in self.capacity.items())
+        return bool(self.labels or self.conditions or has_capacity or self.has_gpu_on_bus)
+
+
+def _gpu_resources(resources: Any) -> dict[str, int]:
+    return {
+        sys.intern(str(name)): device_count(quantity)
+        for name, quantity in mapping(resources).items()
+        if may_be_gpu_resource(str(name))
+    }

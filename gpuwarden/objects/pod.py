@@ -1,0 +1,152 @@
+"""A pod, cut down to what the checks read. A fleet has tens of thousands, so each is small."""
+
+import sys
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from gpuconfig.gpu_pods import uses_gpus
+from gpuconfig.writers import PAUSE_OF, WriterTable
+from gpulabels.agent import HEALTHY_LABEL
+from gpulabels.deploy import Pause
+from gpulabels.keys import DEPLOY_PREFIX, Labels
+from gpuwarden.objects.pod_spec import Shape, shape_of
+from gpuwarden.objects.pod_status import Trouble, pull_failures_of, ready_since_of, trouble_of
+from kubeio.objects import Json, dig, listed, mapping, moment
+
+AGENT_SELECTOR = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=agent"
+DRIVER_MANAGER = "k8s-driver-manager"
+MPS_CAPABLE = "nvidia.com/mps.capable"
+_AWAITED_FILE = "/vgpu-manager-ready"
+REQUIRED_TERMS = (
+    "affinity",
+    "nodeAffinity",
+    "requiredDuringSchedulingIgnoredDuringExecution",
+    "nodeSelectorTerms",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class OperandPod:
+    """Any pod of a namespace that holds operands, or that asks for preflight."""
+
+    name: str
+    phase: str
+    operand: str | None
+    """By the deploy label that it selects."""
+    pause: Pause | None
+    """The pause that a manager in this pod lays."""
+    driver_manager_done: bool
+    awaits_validator: bool
+    """It has not got past a loop that waits for the sandbox validator's file."""
+    namespace: str = ""
+    node: str = ""
+    """Where it runs, or where its DaemonSet means it to."""
+    created: datetime | None = None
+    trouble: Trouble | None = None
+    is_terminating: bool = False
+    is_initialised: bool = True
+    is_mps_daemon: bool = False
+    has_controller: bool = False
+    shape: Shape | None = None
+    pull_failures: tuple[tuple[str, str], ...] = ()
+    """Each container that cannot pull its image, and the reason."""
+    ready_since: datetime | None = None
+
+    @classmethod
+    def of(cls, pod: Json, writers: WriterTable) -> Self:
+        metadata, spec = mapping(pod, "metadata"), mapping(pod, "spec")
+        writer = writers.of_account(str(spec.get("serviceAccountName")))
+        inits = listed(spec, "initContainers")
+        unfinished = [each for each in inits if not _has_completed(pod, dig(each, "name"))]
+        has_driver_manager = any(dig(each, "name") == DRIVER_MANAGER for each in inits)
+        return cls(
+            str(metadata.get("name")),
+            sys.intern(str(dig(pod, "status", "phase") or "Pending")),
+            operand_of(spec),
+            Pause.DRIVER if has_driver_manager else PAUSE_OF.get(writer) if writer else None,
+            _has_completed(pod, DRIVER_MANAGER),
+            any(_AWAITED_FILE in str([dig(each, "command"), dig(each, "args")]) for each in unfinished),
+            sys.intern(str(metadata.get("namespace") or "")),
+            sys.intern(node_of(spec)),
+            moment(metadata, "creationTimestamp"),
+            trouble_of(pod),
+            bool(metadata.get("deletionTimestamp")),
+            not unfinished,
+            MPS_CAPABLE in mapping(spec, "nodeSelector"),
+            any(dig(owner, "controller") for owner in listed(metadata, "ownerReferences")),
+            shape_of(pod),
+            pull_failures_of(pod),
+            ready_since_of(pod),
+        )
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """A pod of any namespace that runs on a node which is failed, or is being drained."""
+
+    namespace: str
+    name: str
+    node: str
+    labels: Labels
+    uses_gpus: bool
+    is_daemon: bool
+    requires_health: bool
+    """It has a required affinity that its node stops meeting once `gpuwarden.dev/healthy` is `false`."""
+
+    @classmethod
+    def of(cls, pod: Json) -> Self | None:
+        """None for a pod that has ended."""
+        if dig(pod, "status", "phase") in ("Succeeded", "Failed"):
+            return None
+        metadata, spec = mapping(pod, "metadata"), mapping(pod, "spec")
+        terms = listed(spec, *REQUIRED_TERMS)
+        return cls(
+            str(metadata.get("namespace") or "default"),
+            str(metadata.get("name")),
+            str(spec.get("nodeName") or ""),
+            mapping(metadata, "labels"),
+            uses_gpus(pod),
+            any(dig(owner, "kind") in ("DaemonSet", "Node") for owner in listed(metadata, "ownerReferences")),
+            mapping(spec, "nodeSelector").get(HEALTHY_LABEL, "false") != "false"
+            or (bool(terms) and all(map(_excludes_failed_nodes, terms))),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def operand_of(spec: Any) -> str | None:
+    keys = (key for key in map(str, mapping(spec, "nodeSelector")) if key.startswith(DEPLOY_PREFIX))
+    return next((sys.intern(key.removeprefix(DEPLOY_PREFIX)) for key in keys), None)
+
+
+def node_of(spec: Any) -> str:
+    if name := dig(spec, "nodeName"):
+        return str(name)
+    fields = (each for term in listed(spec, *REQUIRED_TERMS) for each in listed(term, "matchFields"))
+    return next(
+        (str(name) for each in fields if dig(each, "operator") == "In" for name in listed(each, "values")), ""
+    )
+
+
+def _excludes_failed_nodes(term: Any) -> bool:
+    return any(
+        dig(each, "key") == HEALTHY_LABEL
+        and dig(each, "operator") == ("NotIn" if "false" in listed(each, "values") else "In")
+        for each in listed(term, "matchExpressions")
+    )
+
+
+def _has_completed(pod: Json, init_container: str) -> bool:
+    exits = [
+        dig(each, "state", "terminated", "exitCode")
+        for each in listed(pod, "status", "initContainerStatuses")
+        if dig(each, "name") == init_container
+    ]
+    # After a reboot a pod can be Running while its init containers run again.
+    return exits == [0] if exits else dig(pod, "status", "phase") == "Running"

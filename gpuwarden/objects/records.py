@@ -1,0 +1,130 @@
+"""Cuts an object down to its record in the fleet's model, so that a large cluster fits in memory."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from gpuconfig.configmaps import Offer, offer_of
+from gpuconfig.settings.config import Config
+from gpulabels.keys import GPU_PRESENT, Labels
+from gpuwarden.objects import kinds as resources
+from gpuwarden.objects.kinds import Resource
+from gpuwarden.objects.node import Node
+from gpuwarden.objects.pod import MPS_CAPABLE, REQUIRED_TERMS, OperandPod, operand_of
+from gpuwarden.objects.pool_template import Template
+from gpuwarden.objects.selectors import has_labels, selects
+from kubeio.objects import Json, dig, listed, mapping
+
+DRA_DRIVER = "gpu.nvidia.com"
+
+
+@dataclass(frozen=True)
+class DaemonSet:
+    name: str
+    operand: str | None
+    selector: Labels
+    tolerations: tuple[Json, ...]
+    terms: tuple[Json, ...] = ()
+    """Of its required node affinity."""
+
+    @classmethod
+    def of(cls, daemon_set: Json) -> Self:
+        spec = dig(daemon_set, "spec", "template", "spec")
+        selector = mapping(spec, "nodeSelector")
+        operand = None if MPS_CAPABLE in selector else operand_of(spec)
+        tolerations, terms = listed(spec, "tolerations"), listed(spec, *REQUIRED_TERMS)
+        return cls(_name(daemon_set), operand, selector, tuple(tolerations), tuple(terms))
+
+    def selects(self, node: Node) -> bool:
+        labels = node.all_labels
+        return has_labels(self.selector, labels) and any(selects(each, labels) for each in self.terms or [{}])
+
+
+@dataclass(frozen=True)
+class Driver:
+    """An NVIDIADriver."""
+
+    name: str
+    selector: Labels
+    is_fallback: bool
+    """It takes only the nodes that no other selects."""
+    is_ready: bool
+
+    @classmethod
+    def of(cls, driver: Json) -> Self:
+        selector = mapping(driver, "spec", "nodeSelector") or {GPU_PRESENT: "true"}
+        is_ready = dig(driver, "status", "state") == "ready"
+        return cls(_name(driver), selector, dig(driver, "spec", "default") is True, is_ready)
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """A ResourceSlice of NVIDIA's DRA driver."""
+
+    node: str
+    generation: int
+    devices: int
+    gpus: frozenset[str]
+    """The physical GPUs behind those devices."""
+
+    @classmethod
+    def of(cls, item: Json) -> Self | None:
+        if dig(item, "spec", "driver") != DRA_DRIVER:
+            return None
+        devices, generation = listed(item, "spec", "devices"), dig(item, "spec", "pool", "generation")
+        node = str(dig(item, "spec", "nodeName") or dig(item, "spec", "pool", "name"))
+        return cls(
+            node,
+            generation if isinstance(generation, int) else 0,
+            len(devices),
+            frozenset(map(_gpu_behind, devices)),
+        )
+
+
+def _gpu_behind(device: Any) -> str:
+    attributes = dig(device, "attributes") or dig(device, "basic", "attributes")
+    uuid = dig(attributes, "parentUUID", "string") or dig(attributes, "uuid", "string")
+    return str(uuid or str(dig(device, "name")).partition("-mig-")[0])
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A PodDisruptionBudget that allows no eviction now."""
+
+    namespace: str
+    name: str
+    selector: Json
+
+    @classmethod
+    def of(cls, budget: Json) -> Self | None:
+        selector = dig(budget, "spec", "selector")
+        if dig(budget, "status", "disruptionsAllowed") != 0 or not isinstance(selector, dict):
+            return None
+        return cls(str(dig(budget, "metadata", "namespace") or "default"), _name(budget), selector)
+
+
+def _named_offer(config_map: Json) -> tuple[str, Offer]:
+    return _name(config_map), offer_of(config_map)
+
+
+def _name(item: Json) -> str:
+    return str(dig(item, "metadata", "name"))
+
+
+_CUTS: Mapping[Resource, Callable[[Json], Any]] = {
+    resources.NODES: Node.of,
+    resources.CONFIG_MAPS: _named_offer,
+    resources.DAEMON_SETS: DaemonSet.of,
+    resources.DRIVERS: Driver.of,
+    resources.SLICES: Slice.of,
+    resources.BUDGETS: Budget.of,
+    **{resource: partial(Template.of, resource) for resource in resources.TEMPLATES},
+}
+
+
+def record_of(resource: Resource, item: Json, config: Config) -> Any:
+    """None for an object that no check needs. One of a kind that has no record of its own stays whole."""
+    if resource is resources.PODS:
+        return OperandPod.of(item, config.writer_table)
+    return _CUTS[resource](item) if resource in _CUTS else item

@@ -1,0 +1,1 @@
+"""Where objects come from, and how a fleet is read from there."""

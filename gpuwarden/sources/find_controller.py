@@ -1,0 +1,63 @@
+"""The controller's Deployment, as the chart labels it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gpuconfig.settings.controller import Mode
+from gpulabels.controller import MODE_LABELS, SELECTOR
+from gpuwarden.fleet.quarantine import CORDON
+from gpuwarden.objects.kinds import DEPLOYMENTS, Source
+from kubeio.documents import DocumentError, load_document
+from kubeio.objects import Json, dig, mapping
+
+
+@dataclass(frozen=True)
+class Installed:
+    namespace: str
+    name: str
+    modes: Mapping[str, str]
+    """The mode in force, by feature."""
+    cordons: bool
+    is_available: bool
+
+    @property
+    def enforces(self) -> bool:
+        return Mode.ENFORCE in self.modes.values()
+
+    @property
+    def closes(self) -> bool:
+        return self.modes["quarantine"] == Mode.ENFORCE
+
+    @property
+    def taints(self) -> bool:
+        return self.closes and not self.cordons
+
+    @property
+    def opens(self) -> bool:
+        """It removes start-up taints."""
+        return self.modes["startup"] == Mode.ENFORCE
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def installed_controllers(source: Source) -> Iterator[Installed]:
+    """Without one that is scaled to zero, or is being deleted."""
+    for each in source.items(DEPLOYMENTS, labels=SELECTOR):
+        metadata, labels = mapping(each, "metadata"), mapping(each, "metadata", "labels")
+        if dig(each, "spec", "replicas") != 0 and not metadata.get("deletionTimestamp"):
+            yield Installed(
+                str(metadata.get("namespace")),
+                str(metadata.get("name")),
+                {feature: str(labels.get(key, "unknown")) for feature, key in MODE_LABELS.items()},
+                _cordons(each),
+                bool(dig(each, "status", "availableReplicas")),
+            )
+
+
+def _cordons(deployment: Json) -> bool:
+    text = dig(deployment, "spec", "template", "metadata", "annotations", "gpuwarden.dev/config")
+    with suppress(DocumentError):
+        return bool(dig(load_document(str(text).encode()), "controller", "quarantine", "method") == CORDON)
+    return False

@@ -1,0 +1,1 @@
+"""What the fleet commands print, as JSON or for a terminal."""

@@ -1,0 +1,155 @@
+"""Everything about one node, as JSON or for a person."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+
+from gpuconfig.cluster_policy import workload_of
+from gpulabels import keys
+from gpulabels.controller import HANDS_OFF_ANNOTATION
+from gpulabels.settings import STATE_KEY_OF
+from gpulabels.upgrade import UPGRADE_REQUIRED
+from gpuwarden.audit.run import NODE_CHECKS, find_problems
+from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.fleet.node_state import Service, State, services_of
+from gpuwarden.fleet.operand_states import DOES_NOT_APPLY, operand_reasons
+from gpuwarden.fleet.quarantine import awaits_release, describe_closure
+from gpuwarden.objects.controller_record import ledger_of
+from gpuwarden.objects.node import AGENT_CONDITIONS, Node
+from gpuwarden.views.audit import item_of
+from gpuwarden.views.terminal import STATE_STYLES, Command, headline, plain, say, section, table
+from kubeio.objects import Json
+from webhook.findings import shown
+
+_FORMAT_VERSION = 1
+
+
+def explanation_of(fleet: Fleet, node: Node) -> Json:
+    problems = find_problems(fleet, NODE_CHECKS)
+    service = services_of(fleet, problems)[node.name]
+    policy, pods = fleet.catalog.policy, fleet.operand_pods[0]
+    reasons = operand_reasons(node.labels, policy, None if pods is None else pods[node.name])
+    return {
+        "version": _FORMAT_VERSION,
+        "node": node.name,
+        "summary": _summary(node.name, service),
+        "state": service.state,
+        "cause": service.cause or None,
+        "gpus": {
+            "present": service.supply.present,
+            "onOffer": service.gpus_on_offer,
+            "resources": service.supply.resources,
+        },
+        "product": node.labels.get(keys.GPU_PRODUCT),
+        "managedByOperator": node.is_managed,
+        "workload": workload_of(node.labels, policy) if node.is_managed else None,
+        "ready": node.ready.status if node.ready else None,
+        "cordoned": node.is_cordoned,
+        "taints": list(map(str, node.taints)),
+        "allocatable": node.allocatable,
+        "operands": [reason._asdict() for reason in reasons] if node.is_managed else [],
+        "pauses": list(map(str, fleet.holds.get(node.name, ()))),
+        "config": list(_configs(node)),
+        "agent": list(_conditions(node)),
+        "controller": list(_acts_of_controller(node)),
+        "findings": [{"rule": each.rule, **item_of(each)} for each in problems],
+        "notChecked": list(fleet.unchecked),
+    }
+
+
+def _summary(name: str, service: Service) -> str:
+    supply = service.supply
+    gpus = f"its {supply.present} physical GPU{'s' * (supply.present != 1)}" if supply.present else "its GPUs"
+    if service.state is State.UNKNOWN:
+        return f"Whether {name} serves {gpus} cannot be told, because {service.cause}."
+    if not service.is_open or not supply.resources:
+        return f"{name} does not serve {gpus}, because {service.cause}."
+    share = f"{supply.offered} of " if supply.present else "some of " if supply.shortfall else ""
+    resources = ", ".join(f"{count} {resource}" for resource, count in supply.resources.items())
+    joint = "because" if service.state is State.PARTLY_SERVING else "but"
+    verb = "still offers" if service.state is State.DEGRADED else "serves"
+    return f"{name} {verb} {share}{gpus}, as {resources}" + (
+        f", {joint} {service.cause}." if service.cause else "."
+    )
+
+
+def print_explanation(console: Console, survey: Fleet, node: Node) -> None:
+    print_told(console, explanation_of(survey, node))
+
+
+def print_told(console: Console, told: Json) -> None:
+    headline(console, told["summary"], STATE_STYLES[told["state"]])
+    section(console, "Node", _facts(told))
+    if shown_operands := [each for each in told["operands"] if each["state"] != DOES_NOT_APPLY]:
+        operands = table("Operand", "State", "Why")
+        for reason in shown_operands:
+            operands.add_row(*map(plain, reason.values()))
+        say(console)
+        console.print(operands)
+    if folded := len(told["operands"]) - len(shown_operands):
+        say(console, f"{folded} more operands do not apply to this node; -o json says why.", "dim")
+    for heading in ("Pauses", "Config", "Agent", "Controller"):
+        section(console, heading, told[heading.lower()])
+    findings = [
+        line
+        for each in told["findings"]
+        for line in (
+            f"{each['severity']} [{each['rule']}] {_subject(each)}{each['message']}",
+            Command(f"    {each['command']}"),
+        )
+        if not line.startswith("    gpuwarden explain ")
+    ]
+    section(console, "Findings", findings or ["none"])
+    section(console, "Not checked", told["notChecked"])
+
+
+def _subject(finding: Json) -> str:
+    return "" if finding["kind"] == "Node" else f"{finding['kind']} {finding['name']}: "
+
+
+def _facts(told: Json) -> Iterator[str]:
+    manager = (
+        f"{told['workload']} workload" if told["managedByOperator"] else "no GPU Operator manages this node"
+    )
+    yield f"{told['product'] or 'GPU model unknown'}, {manager}"
+    yield f"Ready: {told['ready'] or 'not reported'}"
+    yield f"Cordoned: {'yes' if told['cordoned'] else 'no'}"
+    yield f"Taints: {', '.join(told['taints']) or 'none'}"
+    counts = ", ".join(f"{count} {name}" for name, count in (told["allocatable"] or {}).items())
+    yield f"Allocatable: {'not reported' if told['allocatable'] is None else counts or 'no GPU resource'}"
+
+
+def _configs(node: Node) -> Iterator[str]:
+    for key, state_key in STATE_KEY_OF.items():
+        desired, state = node.labels.get(key), node.labels.get(state_key)
+        if desired is not None or state is not None:
+            yield f"{key}: desired {shown(desired)}, state {shown(state)}"
+    if (desired := node.labels.get(keys.PLUGIN_CONFIG)) is not None:
+        yield f"{keys.PLUGIN_CONFIG}: desired {shown(desired)}; the plugin reports no state"
+    if state := node.labels.get(keys.UPGRADE_STATE):
+        queued = ", queued until an upgrade slot is free" if state == UPGRADE_REQUIRED else ""
+        yield f"{keys.UPGRADE_STATE}: {shown(state)}{queued}"
+
+
+def _conditions(node: Node) -> Iterator[str]:
+    for name in AGENT_CONDITIONS:
+        if condition := node.conditions.get(name):
+            when = f" (as of {condition.heartbeat.isoformat()})" if condition.heartbeat else ""
+            yield f"{name} is {condition.status}: {condition.message}{when}"
+
+
+def _acts_of_controller(node: Node) -> Iterator[str]:
+    ledger, in_utc = ledger_of(node), "%Y-%m-%d %H:%M UTC"
+    if closure := describe_closure(node):
+        yield closure
+        if awaits_release(node):
+            yield "only `gpuwarden release` reopens it"
+    elif ledger.reopened_at:
+        yield f"it was reopened at {ledger.reopened_at:{in_utc}}"
+    if opening := ledger.opened:
+        late = f", at the deadline, although {opening.missing}" if opening.missing else ""
+        yield f"the start-up taint was removed at {opening.at:{in_utc}}{late}"
+    for lift in ledger.lifts:
+        yield f"{lift.pause} was lifted at {lift.at:{in_utc}}"
+    if HANDS_OFF_ANNOTATION in node.annotations:
+        yield f"it leaves this node alone, because of the annotation {HANDS_OFF_ANNOTATION}"
