@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from cryptography import x509
 
 from certs.issuing import certs_pem
-from kubeio.client import Client, Json, PatchType
+from kubeio.client import Client, PatchType
+from kubeio.objects import Json
 
 COLLECTIONS = tuple(
     f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"

@@ -11,11 +11,11 @@ from certs.bundles import COLLECTIONS
 from certs.issuing import KeyPair, is_due, is_valid, new_authority, new_leaf
 from certs.lifetimes import Lifetimes
 from certs.rotation import choose_issuer, is_published
-from certs.secret_format import NewerFormatError
 from certs.serving import Serving
 from certs.shared_ca import Names, SharedCa
 from kubeio.client import Client
 from kubeio.errors import KubeError
+from kubeio.stored import NewerFormatError
 from kubeio.tasks import supervise
 from kubeio.watch import Interrupted, list_and_watch
 
@@ -87,7 +87,7 @@ class ManagedCertificates:
             self._ca.sync(datetime.now(UTC))
         except NewerFormatError as error:
             self._fail(
-                f"the Secret {self._names.namespace}/{self._names.secret} {error}; "
+                f"the Secret {self._names.namespace}/{self._names.secret} is left alone, as {error}; "
                 "run the newer release, or delete the Secret to start a new CA"
             )
         except KubeError as error:

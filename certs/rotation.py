@@ -31,7 +31,7 @@ class Retired:
 
 
 @dataclass(frozen=True)
-class State:
+class CaState:
     signer: KeyPair | None = None
     successor: Successor | None = None
     retired: tuple[Retired, ...] = ()
@@ -43,10 +43,10 @@ class State:
         return [old.cert for old in self.retired] + [pair.cert for pair in pairs if pair]
 
 
-def recovered(published: Published) -> State:
+def recovered(published: Published) -> CaState:
     """The state after the Secret is lost. Replicas still serve under the CAs that are published."""
     certs = dict.fromkeys(cert for bundle in published for cert in bundle)
-    return State(retired=tuple(Retired(cert) for cert in certs))
+    return CaState(retired=tuple(Retired(cert) for cert in certs))
 
 
 def is_published(cert: Certificate, published: Published) -> bool:
@@ -54,14 +54,14 @@ def is_published(cert: Certificate, published: Published) -> bool:
 
 
 def advance(
-    state: State,
+    state: CaState,
     published: Published,
     now: datetime,
     lifetimes: Lifetimes,
     new_authority: Callable[[], KeyPair],
     *,
     forced: bool = False,
-) -> State:
+) -> CaState:
     """The next state, which always has a signer or a successor. Equal to `state` when nothing is due."""
     state = _without_lapsed(state, now)
     if not (successor := state.successor):
@@ -77,10 +77,10 @@ def advance(
         return state
     outgoing = (*state.retired, Retired(state.signer.cert)) if state.signer else state.retired
     retired = tuple(Retired(old.cert, old.until or now + lifetimes.leaf) for old in outgoing)
-    return State(signer=successor.pair, retired=retired)
+    return CaState(signer=successor.pair, retired=retired)
 
 
-def choose_issuer(state: State, current: KeyPair | None) -> KeyPair | None:
+def choose_issuer(state: CaState, current: KeyPair | None) -> KeyPair | None:
     """The CA for a replica's leaf, given the one that it uses now."""
     if state.signer:
         return state.signer
@@ -90,9 +90,9 @@ def choose_issuer(state: State, current: KeyPair | None) -> KeyPair | None:
     return state.successor.pair if state.successor else None
 
 
-def _without_lapsed(state: State, now: datetime) -> State:
+def _without_lapsed(state: CaState, now: datetime) -> CaState:
     signer, successor = state.signer, state.successor
-    return State(
+    return CaState(
         signer if signer and is_valid(signer.cert, now) else None,
         successor if successor and is_valid(successor.pair.cert, now) else None,
         tuple(

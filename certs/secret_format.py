@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from certs.issuing import KeyPair, certs_pem, key_pem
-from certs.rotation import Retired, State, Successor
+from certs.rotation import CaState, Retired, Successor
+from kubeio.stored import NewerFormatError, read_stored
 
 VERSION = 1
 # The version has a key of its own, so that it can be read whatever becomes of the rest.
@@ -24,10 +25,6 @@ _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 class CorruptError(Exception):
     """The Secret holds nothing usable, and may be written again."""
-
-
-class NewerFormatError(Exception):
-    """A later release wrote the Secret, so it must be left alone."""
 
 
 class _Pair(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -47,7 +44,7 @@ class _Stored(msgspec.Struct):
     retired: list[_Retired]
 
 
-def encode(state: State) -> dict[str, str]:
+def encode(state: CaState) -> dict[str, str]:
     stored = _Stored(
         _store(state.signer) if state.signer else None,
         _store(state.successor.pair, state.successor.published_at) if state.successor else None,
@@ -57,13 +54,12 @@ def encode(state: State) -> dict[str, str]:
     return {key: b64encode(value).decode() for key, value in values.items()}
 
 
-def decode(data: Mapping[str, str]) -> State:
+def decode(data: Mapping[str, str]) -> CaState:
     try:
-        version = int(b64decode(data[_VERSION_KEY]))
-        if version > VERSION:
-            raise NewerFormatError(f"has format {version}, and this release reads format {VERSION}")
-        stored = msgspec.json.decode(b64decode(data[_STATE_KEY]), type=_Stored)
-        return State(
+        stored = read_stored(
+            b64decode(data.get(_STATE_KEY, "")), _Stored, VERSION, b64decode(data[_VERSION_KEY])
+        )
+        return CaState(
             _load(stored.signer) if stored.signer else None,
             Successor(_load(stored.successor), stored.successor.published_at) if stored.successor else None,
             tuple(
@@ -71,6 +67,8 @@ def decode(data: Mapping[str, str]) -> State:
                 for old in stored.retired
             ),
         )
+    except NewerFormatError:
+        raise
     except KeyError as error:
         raise CorruptError(f"it has no key {error}") from error
     except (ValueError, TypeError, RecursionError, UnsupportedAlgorithm, x509.InvalidVersion) as error:

@@ -9,9 +9,10 @@ from certs import secret_format
 from certs.bundles import Configuration, publish, read_configurations
 from certs.issuing import new_authority
 from certs.lifetimes import Lifetimes
-from certs.rotation import Published, State, advance, recovered
-from kubeio.client import Client, Json
+from certs.rotation import CaState, Published, advance, recovered
+from kubeio.client import Client
 from kubeio.errors import ApiError
+from kubeio.objects import Json
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class SharedCa:
         self._client = client
         self._names = names
         self._lifetimes = lifetimes
-        self.state = State()
+        self.state = CaState()
         self.published: Published = ()
 
     def has_step_due(self, now: datetime) -> bool:
@@ -70,25 +71,25 @@ class SharedCa:
 
         stored = self._stored(secret)
         request = secret["metadata"].get("annotations", {}).pop(ROTATE_ANNOTATION, None) if secret else None
-        start = State() if request == _REVOKE else stored or recovered(self.published)
+        start = CaState() if request == _REVOKE else stored or recovered(self.published)
         state = self._advance(start, now, forced=request is not None)
         if changed := state != stored or request is not None:
             self._store(secret, state)
         self.state = state
         return self._publish(configurations) or changed
 
-    def _advance(self, state: State, now: datetime, *, forced: bool = False) -> State:
+    def _advance(self, state: CaState, now: datetime, *, forced: bool = False) -> CaState:
         create = partial(new_authority, now, self._lifetimes.authority)
         return advance(state, self.published, now, self._lifetimes, create, forced=forced)
 
-    def _stored(self, secret: Json | None) -> State | None:
+    def _stored(self, secret: Json | None) -> CaState | None:
         try:
             return secret_format.decode(secret.get("data") or {}) if secret else None
         except secret_format.CorruptError as error:
             log.warning("the CA's Secret is unusable; starting a new CA", extra={"cause": str(error)})
             return None
 
-    def _store(self, secret: Json | None, state: State) -> None:
+    def _store(self, secret: Json | None, state: CaState) -> None:
         data = secret_format.encode(state)
         if secret:
             path = f"{self._names.secrets}/{self._names.secret}"

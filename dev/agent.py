@@ -11,7 +11,7 @@ from dev.control_plane import NODES, ControlPlane
 from dev.nvml import StandIn
 from dev.processes import Process, free_port
 from dev.tools import own_command
-from kubeio.client import Json
+from kubeio.objects import Json
 
 # All that the agent needs, as docs/agent.md lists it.
 AGENT_RULES: list[Json] = [

@@ -13,8 +13,8 @@ import yaml
 from dev.control_plane import ControlPlane
 from dev.processes import wait_until
 from dev.tools import ROOT, tool
-from kubeio.client import Json
 from kubeio.errors import ApiError
+from kubeio.objects import Json
 
 CHART = ROOT / "charts" / "gpuwarden"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"

@@ -14,8 +14,9 @@ from typing import Self
 from dev.pki import Pki
 from dev.processes import Process, free_port, wait_until
 from dev.tools import KUBERNETES_VERSION, tool
-from kubeio.client import Client, Json
+from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
+from kubeio.objects import Json
 
 NODES = "/api/v1/nodes"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"

@@ -13,7 +13,7 @@ from dev.balancer import Balancer
 from dev.chart import POLICIES, REPAIR_POLICY, WEBHOOKS, installed_objects, settle
 from dev.control_plane import ControlPlane
 from dev.webhook import Webhook, unverified_pool
-from kubeio.client import Json
+from kubeio.objects import Json
 
 NAMESPACE = NAME = "gpuwarden"
 _ACCESS = ("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")

@@ -9,6 +9,7 @@ from dev.tools import ROOT
 from gpuconfig.outcomes import Outcome
 from gpuconfig.rules import RULE_IDS, GuardRule, PolicyRule
 from gpuconfig.writers import ACCOUNTS, PAUSE_OF, Writer
+from gpulabels.resources import OF_DEVICE_PLUGIN
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE
 
 TABLES = ROOT / "charts" / "gpuwarden" / "tables.json"
@@ -25,6 +26,7 @@ def chart_tables() -> str:
         "policyRuleIds": list(PolicyRule),
         "staleWriteRuleIds": [rule for rule in GuardRule if rule.outcome is Outcome.DENIED],
         "repairRuleIds": [rule for rule in GuardRule if rule.outcome is Outcome.REPAIRED],
+        "gpuResources": OF_DEVICE_PLUGIN,
         "statesBeforeUpgrade": STATES_BEFORE_UPGRADE,
     }
     return json.dumps(tables, indent=2) + "\n"

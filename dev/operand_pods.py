@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from kubeio.client import Json
+from kubeio.objects import Json
 
 VALIDATOR_IMAGE = "registry.example/nvidia/gpu-operator:stand-in"
 PLUGIN_IMAGE = "registry.example/nvidia/k8s-device-plugin:stand-in"

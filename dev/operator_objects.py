@@ -8,7 +8,7 @@ import yaml
 
 from dev.control_plane import ControlPlane
 from dev.processes import wait_until
-from kubeio.client import Json
+from kubeio.objects import Json
 
 CLUSTER_POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
 NODE_POOLS = "/apis/karpenter.sh/v1/nodepools"

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dev.control_plane import ControlPlane
-from kubeio.client import Json
+from kubeio.objects import Json
 
 # What the operator grants the accounts of the device plugin and its validator.
 READ_NODES: Json = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch"]}

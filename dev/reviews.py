@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from kubeio.client import Json
+from kubeio.objects import Json
 
 
 def account_user(account: str, namespace: str = "gpu-operator") -> str:

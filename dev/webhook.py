@@ -15,7 +15,7 @@ from dev.control_plane import ControlPlane
 from dev.pki import Pki
 from dev.processes import Process, free_port
 from dev.tools import own_command
-from kubeio.client import Json
+from kubeio.objects import Json
 
 
 class Webhook:

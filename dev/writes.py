@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 from urllib3 import BaseHTTPResponse
 
 from dev.control_plane import NODES, ControlPlane
-from kubeio.client import Client, Json, PatchType
+from kubeio.client import Client, PatchType
 from kubeio.errors import ApiError
+from kubeio.objects import Json
 
 LabelPatch = Mapping[str, str | None]
 

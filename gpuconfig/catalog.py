@@ -4,14 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from gpuconfig.cluster_policy import CLUSTER_POLICIES as CLUSTER_POLICIES
-from gpuconfig.cluster_policy import DEFAULT_MAPS
-from gpuconfig.cluster_policy import ClusterPolicy as ClusterPolicy
-from gpuconfig.configmaps import Layout, Offer
-from gpuconfig.mig_layouts import Entry
+from gpuconfig.cluster_policy import DEFAULT_MAPS, ClusterPolicy
+from gpuconfig.configmaps import Offer
+from gpuconfig.mig_layouts import Layout, LayoutEntry
 from gpuconfig.plugin_config import PluginConfig, read_plugin_config
 from gpulabels.keys import MIG_CONFIG, PLUGIN_CONFIG, VGPU_CONFIG, Labels
-from kubeio.objects import dig as dig
 
 
 @dataclass(frozen=True)
@@ -21,7 +18,7 @@ class NameList:
     doubt: str = ""
     """Why the list is unknown or may be incomplete."""
     layouts: Mapping[str, Layout] = field(default_factory=dict)
-    entries: Mapping[str, tuple[Entry, ...]] = field(default_factory=dict)
+    entries: Mapping[str, tuple[LayoutEntry, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

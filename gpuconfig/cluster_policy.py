@@ -4,15 +4,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from gpulabels.keys import MIG_CONFIG, PLUGIN_CONFIG, VGPU_CONFIG, WORKLOAD_CONFIG, Labels
-from gpulabels.operands import ALL_OPERANDS, CONTAINER, DRA_OPERANDS, OPERANDS_OF, is_on, setting_of
+from gpulabels.keys import DRA_OPERANDS, MIG_CONFIG, PLUGIN_CONFIG, VGPU_CONFIG, WORKLOAD_CONFIG, Labels
+from gpulabels.managers import MANAGERS
+from gpulabels.operands import ALL_OPERANDS, CONTAINER, OPERANDS_OF, is_on, setting_of
 from kubeio.objects import Json, dig, listed, mapping
 
 CLUSTER_POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
 
 DEFAULT_MAPS = {MIG_CONFIG: "default-mig-parted-config", VGPU_CONFIG: "default-vgpu-devices-config"}
 # The operand that reads each config label.
-READER_OF = {MIG_CONFIG: "mig-manager", PLUGIN_CONFIG: "device-plugin", VGPU_CONFIG: "vgpu-device-manager"}
+READER_OF = {PLUGIN_CONFIG: "device-plugin"} | {
+    each.config_key: each.hosts[0] for each in MANAGERS.values() if each.config_key in DEFAULT_MAPS
+}
 
 # The section whose `enabled` decides whether an operand has a DaemonSet, and what an absent `enabled` means.
 SECTION_OF: Mapping[str, tuple[str, bool]] = {

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from gpuconfig.mig_layouts import Entries, Entry, kind_of
-from gpuconfig.mig_layouts import Layout as Layout
+from gpuconfig.mig_layouts import Entries, Layout, LayoutEntry, kind_of
 from kubeio.documents import DocumentError, load_documents
 from kubeio.objects import Json, listed, mapping
 
@@ -55,7 +54,7 @@ def _parse(keys: tuple[str, ...], lists: str, texts: Mapping[str, str]) -> Offer
     except DocumentError:
         document = None
     mig, vgpu = (mapping(document, name) for name in _MANAGER_LISTS)
-    entries = {str(name): tuple(map(Entry.of, listed(each))) for name, each in mig.items()}
+    entries = {str(name): tuple(map(LayoutEntry.of, listed(each))) for name, each in mig.items()}
     layouts = {name: kind_of(each) for name, each in entries.items()}
     too_many = len(keys) > _MOST_KEPT_KEYS
     mig_names, vgpu_names = tuple(layouts) or None, tuple(map(str, vgpu)) or None

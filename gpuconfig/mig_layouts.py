@@ -20,7 +20,7 @@ class Layout(Enum):
 
 
 @dataclass(frozen=True)
-class Entry:
+class LayoutEntry:
     models: str
     """Its `device-filter`, or "" for every model."""
     indexes: frozenset[int] | None
@@ -44,7 +44,7 @@ class Entry:
         )
 
 
-Entries = tuple[Entry, ...]
+Entries = tuple[LayoutEntry, ...]
 
 
 def profiles_of(entries: Entries) -> set[str]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
-from gpulabels.deploy import Pause
+from gpulabels.managers import MANAGERS, Pause
 
 
 class Writer(StrEnum):
@@ -20,27 +20,10 @@ class Writer(StrEnum):
     OPERATOR = "operator"
 
 
-# Service accounts in the operator's namespace. `*` stands for any characters.
+PAUSE_OF: Mapping[Writer, Pause] = {Writer(manager.name): pause for pause, manager in MANAGERS.items()}
 ACCOUNTS: Mapping[Writer, Sequence[str]] = {
-    Writer.DRIVER_MANAGER: (
-        "nvidia-driver",
-        "nvidia-vgpu-manager",
-        "nvidia-vfio-manager",
-        "nvidia-gpu-driver-*",
-        "nvidia-vgpu-driver-*",
-        "nvidia-vgpu-manager-*",
-    ),
-    Writer.MIG_MANAGER: ("nvidia-mig-manager",),
-    Writer.VGPU_MANAGER: ("nvidia-vgpu-device-manager",),
-    Writer.CC_MANAGER: ("nvidia-cc-manager",),
-    Writer.OPERATOR: ("gpu-operator",),
-}
-
-PAUSE_OF: Mapping[Writer, Pause] = {
-    Writer.DRIVER_MANAGER: Pause.DRIVER,
-    Writer.MIG_MANAGER: Pause.MIG,
-    Writer.VGPU_MANAGER: Pause.VGPU,
-    Writer.CC_MANAGER: Pause.CC,
+    writer: MANAGERS[PAUSE_OF[writer]].accounts if writer in PAUSE_OF else ("gpu-operator",)
+    for writer in Writer
 }
 
 _LONGEST_ACCOUNT_NAME = 253

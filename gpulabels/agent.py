@@ -12,6 +12,8 @@ COUNT_LABEL = "gpuwarden.dev/gpu.count"
 MEMORY_LABEL = "gpuwarden.dev/gpu.memory"
 
 INVENTORY_ANNOTATION = "gpuwarden.dev/gpus"
+FAULTS_ANNOTATION = "gpuwarden.dev/faults"
+STUCK_PAUSES_ANNOTATION = "gpuwarden.dev/stuck-pauses"
 # The full keys of the labels that the agent published, sorted and comma-separated.
 OWNED_LABELS_ANNOTATION = "gpuwarden.dev/owned-labels"
 # Written by `gpuwarden release`: the id of the failure that has been dealt with.
@@ -25,7 +27,13 @@ HEARTBEAT_SECONDS = 300
 COMPONENT = "gpuwarden-agent"
 
 OWN_LABELS = (HEALTHY_LABEL, FAILURE_LABEL, PRODUCT_LABEL, COUNT_LABEL, MEMORY_LABEL)
-OWN_ANNOTATIONS = (INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION, RELEASE_ANNOTATION)
+OWN_ANNOTATIONS = (
+    INVENTORY_ANNOTATION,
+    FAULTS_ANNOTATION,
+    STUCK_PAUSES_ANNOTATION,
+    OWNED_LABELS_ANNOTATION,
+    RELEASE_ANNOTATION,
+)
 OWN_CONDITIONS = (HEALTHY_CONDITION, STUCK_CONDITION)
 
 # Every key that the agent can publish in GFD's place. Also valid in CEL's `matches`.

@@ -13,7 +13,7 @@ SELECTOR = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=control
 # On its Deployment and its pods: the mode in force.
 MODE_LABELS = {feature: f"gpuwarden.dev/{feature}" for feature in ("quarantine", "pauses", "startup")}
 
-LEDGER_ANNOTATION = "gpuwarden.dev/controller"
+RECORD_ANNOTATION = "gpuwarden.dev/controller"
 # Set by people, to any value.
 HANDS_OFF_ANNOTATION = "gpuwarden.dev/hands-off"
 

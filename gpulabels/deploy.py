@@ -1,37 +1,15 @@
 """A `gpu.deploy.*` value read as a setting plus the pauses that node managers hold on it."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Self
 
 from gpulabels.keys import Labels, is_deploy_key
+from gpulabels.managers import MANAGERS, Pause, announced_changes
 
 # The field manager under which `gpuwarden unpause` writes, so that the policy can tell it from a person.
 UNPAUSE_MANAGER = "gpuwarden-unpause"
 
 
-class Pause(StrEnum):
-    """Each manager's own spelling, in the order in which a value lists them.
-
-    The driver manager appends its pause and looks for it at the end, so it comes last.
-    """
-
-    MIG = "paused-for-mig-change"
-    VGPU = "paused-for-vgpu-change"
-    CC = "paused-for-cc-mode-change"
-    DRIVER = "paused-for-driver-upgrade"
-
-    @property
-    def owner(self) -> str:
-        return _OWNERS[self]
-
-
-_OWNERS = {
-    Pause.MIG: "MIG manager",
-    Pause.VGPU: "vGPU device manager",
-    Pause.CC: "CC manager",
-    Pause.DRIVER: "driver manager",
-}
 _PAUSES = {pause.value: pause for pause in Pause}
 
 
@@ -70,3 +48,12 @@ def paused_keys(labels: Labels) -> dict[Pause, list[str]]:
         for pause in DeployValue.parse(labels[key]).pauses:
             held.setdefault(pause, []).append(key)
     return {pause: held[pause] for pause in Pause if pause in held}
+
+
+def at_work(labels: Labels) -> set[Pause]:
+    """The managers that hold a pause or announce a change. Labels cannot tell whether one has died since."""
+    return {*paused_keys(labels), *announced_changes(labels)}
+
+
+def is_in_fragile_change(labels: Labels) -> bool:
+    return any(MANAGERS[pause].is_fragile for pause in at_work(labels))

@@ -26,6 +26,8 @@ VGPU_CONFIG = "nvidia.com/vgpu.config"
 VGPU_CONFIG_STATE = "nvidia.com/vgpu.config.state"
 WORKLOAD_CONFIG = "nvidia.com/gpu.workload.config"
 
+DRA_OPERANDS = ("dra-driver", "dra-validator", "dcgm-dra", "dcgm-exporter-dra")
+
 MAX_VALUE_LENGTH = 63
 _VALUE = re.compile(r"([A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?)?")
 

@@ -1,16 +1,43 @@
-"""How a node's labels show that a node manager is at work."""
+"""The one table of NVIDIA's node managers: who each is, what it pauses, and how its labels show its work."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 from gpulabels import keys
-from gpulabels.deploy import Pause, paused_keys
-from gpulabels.keys import Labels
-from gpulabels.operands import DRA_OPERANDS
+from gpulabels.keys import DRA_OPERANDS, Labels
+
+FAILED = "failed"
+SUCCESS = "success"
+
+
+class Pause(StrEnum):
+    """Each manager's own spelling, in the order in which a value lists them.
+
+    The driver manager appends its pause and looks for it at the end, so it comes last.
+    """
+
+    MIG = "paused-for-mig-change"
+    VGPU = "paused-for-vgpu-change"
+    CC = "paused-for-cc-mode-change"
+    DRIVER = "paused-for-driver-upgrade"
+
+    @property
+    def owner(self) -> str:
+        return MANAGERS[self].title
 
 
 @dataclass(frozen=True)
 class Manager:
+    name: str
+    """In the config and in metrics."""
+    title: str
+    accounts: tuple[str, ...]
+    """Its service accounts in the operator's namespace. `*` stands for any characters."""
+    hosts: tuple[str, ...]
+    """The operands in whose pods it runs."""
+    awaits: tuple[str, ...]
+    """The operands that it pauses, and whose pods must go before it starts its work."""
     config_key: str = ""
     """The label in which a person asks for a change."""
     state_key: str = ""
@@ -29,43 +56,33 @@ class Manager:
         return bool(config and state) and state not in (config, FAILED)
 
 
-FAILED = "failed"
-SUCCESS = "success"
-_BUSY, _FINAL = ("pending", "rebooting"), (SUCCESS, FAILED)
-
+_STATES = ("pending", "rebooting"), (SUCCESS, FAILED)
 _OF_CONTAINERS = ("device-plugin", "gpu-feature-discovery", "dcgm", "dcgm-exporter")
 _OF_VMS = ("sandbox-device-plugin", "sandbox-validator")
+_ABOVE_THE_DRIVER = ("operator-validator", "container-toolkit", "mig-manager", "vgpu-device-manager")
 
-# The operands that a manager pauses, and whose pods must go before it starts its work.
-AWAITED_BY: Mapping[Pause, tuple[str, ...]] = {
-    Pause.MIG: _OF_CONTAINERS,
-    Pause.VGPU: _OF_VMS,
-    Pause.CC: (*_OF_VMS, "vgpu-device-manager"),
-    Pause.DRIVER: (
-        *_OF_CONTAINERS,
-        *_OF_VMS,
-        *("operator-validator", "container-toolkit", "mig-manager", "vgpu-device-manager"),
-        *DRA_OPERANDS,
-    ),
-}
-
+# fmt: off
 MANAGERS: Mapping[Pause, Manager] = {
-    Pause.MIG: Manager(keys.MIG_CONFIG, keys.MIG_CONFIG_STATE, _BUSY, _FINAL),
-    Pause.VGPU: Manager(keys.VGPU_CONFIG, keys.VGPU_CONFIG_STATE, _BUSY, _FINAL, is_fragile=True),
-    Pause.CC: Manager(keys.CC_MODE, keys.CC_MODE_STATE, is_fragile=True),
-    Pause.DRIVER: Manager(),
+    Pause.MIG: Manager(
+        "mig-manager", "MIG manager", ("nvidia-mig-manager",), ("mig-manager",),
+        _OF_CONTAINERS, keys.MIG_CONFIG, keys.MIG_CONFIG_STATE, *_STATES),
+    Pause.VGPU: Manager(
+        "vgpu-device-manager", "vGPU device manager", ("nvidia-vgpu-device-manager",),
+        ("vgpu-device-manager",), _OF_VMS, keys.VGPU_CONFIG, keys.VGPU_CONFIG_STATE, *_STATES,
+        is_fragile=True),
+    Pause.CC: Manager(
+        "cc-manager", "CC manager", ("nvidia-cc-manager",), ("cc-manager",),
+        (*_OF_VMS, "vgpu-device-manager"), keys.CC_MODE, keys.CC_MODE_STATE, is_fragile=True),
+    Pause.DRIVER: Manager(
+        "driver-manager", "driver manager",
+        ("nvidia-driver", "nvidia-vgpu-manager", "nvidia-vfio-manager",
+         "nvidia-gpu-driver-*", "nvidia-vgpu-driver-*", "nvidia-vgpu-manager-*"),
+        ("driver", "vgpu-manager", "vfio-manager"),
+        (*_OF_CONTAINERS, *_OF_VMS, *_ABOVE_THE_DRIVER, *DRA_OPERANDS)),
 }
+# fmt: on
 
 
 def announced_changes(labels: Labels) -> list[Pause]:
     """The managers whose state says that they are at work. With the operands off, there is no pause."""
     return [pause for pause, manager in MANAGERS.items() if manager.announces_change(labels)]
-
-
-def at_work(labels: Labels) -> set[Pause]:
-    """The managers that hold a pause or announce a change. Labels cannot tell whether one has died since."""
-    return {*paused_keys(labels), *announced_changes(labels)}
-
-
-def is_in_fragile_change(labels: Labels) -> bool:
-    return any(MANAGERS[pause].is_fragile for pause in at_work(labels))

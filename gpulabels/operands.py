@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 
 from gpulabels.deploy import DeployValue
-from gpulabels.keys import Labels, deploy_key
+from gpulabels.keys import DRA_OPERANDS, Labels, deploy_key
 
 CONTAINER = "container"
 VM_PASSTHROUGH = "vm-passthrough"
 VM_VGPU = "vm-vgpu"
 
 _ON_EVERY_VM_HOST = ("sandbox-device-plugin", "sandbox-validator", "cc-manager")
-DRA_OPERANDS = ("dra-driver", "dra-validator", "dcgm-dra", "dcgm-exporter-dra")
 
 OPERANDS_OF: Mapping[str, tuple[str, ...]] = {
     CONTAINER: (

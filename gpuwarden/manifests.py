@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from webhook.findings import shown
+from kubeio.logs import shown
 
 # Where each kind keeps its pod.
 _POD_AT: dict[str, tuple[str, ...]] = {

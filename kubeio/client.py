@@ -20,7 +20,7 @@ import urllib3
 from kubeio.answers import failure, json_object
 from kubeio.credentials import Connection, connect
 from kubeio.errors import ApiError, CutOffError, UnreachableError
-from kubeio.objects import Json as Json
+from kubeio.objects import Json
 from kubeio.paging import walk
 
 Params = Mapping[str, str | int]

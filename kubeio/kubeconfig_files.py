@@ -27,7 +27,7 @@ class Cluster(Struct, rename="kebab"):
     extensions: list[Json] = []
 
 
-class Variable(Struct):
+class ExecVariable(Struct):
     name: str
     value: str = ""
 
@@ -36,7 +36,7 @@ class Exec(Struct, rename="camel"):
     command: str
     api_version: str
     args: list[str] = []
-    env: list[Variable] = []
+    env: list[ExecVariable] = []
     install_hint: str = ""
     provide_cluster_info: bool = False
     interactive_mode: Literal["Never", "IfAvailable", "Always", ""] = ""

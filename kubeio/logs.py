@@ -38,3 +38,8 @@ def printable(text: str) -> str:
 
 def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def shown(value: str | None) -> str:
+    """A label value in a message. A mutating webhook sees values before the API server validates them."""
+    return "absent" if value is None else f'"{shorten(value)}"'

@@ -10,9 +10,10 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
 from kubeio.answers import failure, json_object
-from kubeio.client import JSON, METADATA, METADATA_LIST, Client, Json, Params
+from kubeio.client import JSON, METADATA, METADATA_LIST, Client, Params
 from kubeio.errors import ApiError, CutOffError, KubeError, UnreachableError
 from kubeio.logs import shorten
+from kubeio.objects import Json
 
 log = logging.getLogger(__name__)
 

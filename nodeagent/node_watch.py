@@ -8,8 +8,9 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kubeio.client import Client, Json
+from kubeio.client import Client
 from kubeio.errors import KubeError
+from kubeio.objects import Json
 from kubeio.tasks import supervise
 from kubeio.watch import Changed, Deleted, Interrupted, Listed, list_and_watch
 

@@ -66,7 +66,7 @@ def sigterm_deferred() -> Iterator[None]:
             signal.raise_signal(signal.SIGTERM)
 
 
-class Status:
+class StateLog:
     """Logs a state when it begins, and not again while it lasts."""
 
     def __init__(self, level: int = logging.INFO) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuconfig.outcomes import Action, Outcome
-from kubeio.logs import printable, shorten
+from kubeio.logs import printable
 from webhook.review import Change
 
 PatchOperation = dict[str, Any]
@@ -67,11 +67,6 @@ def apply_actions(findings: Iterable[Finding], action_of: Callable[[str], Action
         # Nothing of a denied request is stored, so nothing was repaired.
         return tuple(ruling for ruling in rulings if ruling.outcome is not Outcome.REPAIRED)
     return tuple(rulings)
-
-
-def shown(value: str | None) -> str:
-    """A label value in a message. A mutating webhook sees values before the API server validates them."""
-    return "absent" if value is None else f'"{shorten(value)}"'
 
 
 def pointer(*segments: str | int) -> str:

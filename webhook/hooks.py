@@ -7,8 +7,9 @@ from functools import partial
 
 from gpuconfig.outcomes import Outcome
 from gpuconfig.settings.config import Config
+from kubeio.logs import shown
 from kubeio.objects import Json
-from webhook.findings import Finding, Ruling, Verdict, shown
+from webhook.findings import Finding, Ruling, Verdict
 from webhook.guard.hook import guard_node
 from webhook.inject.claims import Find
 from webhook.inject.facts import NO_FACTS, Facts

@@ -26,7 +26,7 @@ REPAIR_PROBE_LABEL = deploy_key("gpuwarden-probe")
 _RULE = "doctor-probe"
 
 
-class Answer(msgspec.Struct, frozen=True, rename="camel"):
+class ProbeAnswer(msgspec.Struct, frozen=True, rename="camel"):
     """`doctor` may be of another release than the server, so fields are only ever added."""
 
     operator_namespace: str
@@ -44,7 +44,7 @@ def probe_value(route: str) -> str:
 
 
 def answering_probes(hooks: Mapping[str, Hook], config: Config) -> dict[str, Hook]:
-    answer = Answer(
+    answer = ProbeAnswer(
         config.operator_namespace,
         [*ACCOUNTS[Writer.OPERATOR], *config.writers.get(Writer.OPERATOR, ())],
         config.action_of(GuardRule.OPERATOR_OVERWRITE),
@@ -60,11 +60,11 @@ def answering_probes(hooks: Mapping[str, Hook], config: Config) -> dict[str, Hoo
     }
 
 
-def read_answer(hook_name: str, refusal: str) -> Answer | None:
+def read_answer(hook_name: str, refusal: str) -> ProbeAnswer | None:
     """The answer in the API server's message, if that hook gave one."""
     _, found, text = refusal.partition(f'admission webhook "{hook_name}" denied the request: [{_RULE}] ')
     try:
-        return msgspec.json.decode(text, type=Answer) if found else None
+        return msgspec.json.decode(text, type=ProbeAnswer) if found else None
     except msgspec.DecodeError:
         return None
 

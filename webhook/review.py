@@ -33,7 +33,7 @@ class Object(Struct, frozen=True):
     spec: Raw = _NULL
 
 
-class Kind(Struct, frozen=True):
+class ReviewedKind(Struct, frozen=True):
     kind: str
 
 
@@ -47,7 +47,7 @@ class Options(Struct, frozen=True, rename="camel"):
 
 class Request(Struct, frozen=True, rename="camel"):
     uid: Annotated[str, Meta(min_length=1, max_length=256)]
-    kind: Kind
+    kind: ReviewedKind
     operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
     user_info: UserInfo
     name: str = ""

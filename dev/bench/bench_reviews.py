@@ -20,7 +20,7 @@ from dev.processes import Process
 from dev.reviews import account_user, node_review
 from dev.usage import cpu_seconds
 from dev.webhook import Webhook
-from kubeio.client import Json
+from kubeio.objects import Json
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 TURNS, REVIEWS_A_TURN = 8, 400

@@ -14,7 +14,7 @@ from dev.pod_parts import READ_NODES, has_namespaces
 from dev.processes import Process, free_port
 from dev.tools import own_command
 from dev.verdicts import answering, verdict, with_silent_dns
-from kubeio.client import Json
+from kubeio.objects import Json
 
 AGENT = str(own_command("gpuwarden-agent"))
 PREFLIGHT = (AGENT, "preflight")

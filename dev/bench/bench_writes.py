@@ -30,7 +30,8 @@ from dev.control_plane import MUTATING_POLICY_FLAGS, NODES, ControlPlane
 from dev.races.writers import CONTAINER, MIG_CONFIG, driver_manager, operator
 from dev.webhook import Webhook
 from dev.writes import Answer, LabelPatch, account_client, heartbeat, write_labels
-from kubeio.client import Client, Json
+from kubeio.client import Client
+from kubeio.objects import Json
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 DCGM = "nvidia.com/gpu.deploy.dcgm"

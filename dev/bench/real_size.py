@@ -3,7 +3,7 @@
 import hashlib
 
 from dev.races.writers import CONTAINER
-from kubeio.client import Json
+from kubeio.objects import Json
 
 
 def real_size_labels(count: int = 130) -> dict[str, str]:

@@ -8,8 +8,7 @@ from textwrap import dedent, indent, wrap
 
 from gpuconfig.rules import GuardRule
 from gpulabels import keys
-from gpulabels.deploy import Pause
-from gpulabels.managers import AWAITED_BY
+from gpulabels.managers import MANAGERS, Pause
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE, UPGRADE_REQUIRED
 from webhook.guard import trace
 from webhook.probe import REPAIR_PROBE_LABEL
@@ -25,7 +24,7 @@ _FROM_THE_TABLES: dict[str, object] = {
     "STATES_BEFORE_UPGRADE": STATES_BEFORE_UPGRADE,
     "PAUSES": list(Pause),
     **{f"{pause.name}_PAUSE": pause for pause in Pause},
-    "AWAITED_BY": AWAITED_BY,
+    "AWAITED_BY": {pause: manager.awaits for pause, manager in MANAGERS.items()},
     **{rule.name: rule for rule in GuardRule},
     "TRACE_KEY": trace.TRACE_ANNOTATION,
     "TRACE_START": trace.START,

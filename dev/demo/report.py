@@ -10,7 +10,8 @@ from dev.demo.commands import run
 from dev.operator_objects import existing
 from dev.webhook import Webhook, guarded
 from dev.writes import account_client
-from kubeio.client import Client, Json
+from kubeio.client import Client
+from kubeio.objects import Json
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 NAMESPACE = "gpuwarden"

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from gpuconfig.settings.config import Config
-from gpuwarden.controller.cache import AGENTS, Memory
+from gpuwarden.controller.cache import AGENTS, Cache
 from gpuwarden.controller.plan import Plan, plan_for
 from gpuwarden.controller.steps import Act, Now
 from gpuwarden.controller.watches import WATCHED
@@ -41,7 +41,7 @@ class Controlled:
 
     def restart(self) -> None:
         """A new leader, which knows only what is stored."""
-        self.memory = Memory(self.config)
+        self.memory = Cache(self.config)
         for resource in WATCHED:
             self.list_again(resource)
 

@@ -23,10 +23,9 @@ from gpuconfig.settings.injection import InjectionSettings
 from gpuconfig.settings.programs import Programs
 from gpuconfig.settings.section import Namespace, Section, require_known
 from gpuconfig.writers import Writer, WriterTable
-from gpulabels.keys import is_valid_value
+from gpulabels.keys import Labels, is_valid_value
 from kubeio.documents import DocumentError, load_document, read_limited
 from kubeio.logs import shorten
-from webhook.review import LabelWrite
 
 _MAX_CONFIG_BYTES = 2**20
 
@@ -100,10 +99,10 @@ class Config(Section):
     def action_of(self, rule: str) -> Action:
         return self._at_most_warn(rule) if self.trial else self.rules.get(rule, Action.ENFORCE)
 
-    def actions_on(self, write: LabelWrite) -> Callable[[str], Action]:
+    def actions_on(self, live: Labels, sent: Labels) -> Callable[[str], Action]:
         """For the label rules. As with a webhook's selector, either side of a write may match `enforceOn`."""
         wanted = self.enforce_on.items()
-        is_inside = wanted <= write.live.items() or wanted <= write.sent.items()
+        is_inside = wanted <= live.items() or wanted <= sent.items()
         return self.action_of if is_inside else self._at_most_warn
 
     def _at_most_warn(self, rule: str) -> Action:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from gpulabels import agent
 from gpulabels.controller import MODE_LABELS, SELECTOR
-from gpulabels.managers import is_in_fragile_change
+from gpulabels.deploy import is_in_fragile_change
 from gpuwarden.actions.undo import marks_on, undoing_patch
 from gpuwarden.fleet.quarantine import upgrade_in_the_way
 from gpuwarden.objects.kinds import DAEMON_SETS, NODES, PODS

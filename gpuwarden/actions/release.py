@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from gpulabels.agent import FAILURE_LABEL, HEALTHY_CONDITION, HEALTHY_LABEL, RELEASE_ANNOTATION
+from gpulabels.deploy import is_in_fragile_change
 from gpulabels.keys import Labels
-from gpulabels.managers import is_in_fragile_change
 from gpuwarden.fleet import quarantine as closures
 from gpuwarden.objects.node import Node
 from kubeio.client import Client

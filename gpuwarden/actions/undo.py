@@ -1,7 +1,7 @@
 """What the controller has left on a node, and the patch that undoes it. No I/O."""
 
 from gpulabels.agent import HEALTHY_CONDITION
-from gpulabels.controller import LEDGER_ANNOTATION, OWN_TAINTS
+from gpulabels.controller import OWN_TAINTS, RECORD_ANNOTATION
 from gpuwarden.fleet.quarantine import closed_by, has_our_cordon, lifting_patch, merged
 from gpuwarden.objects.node import Node
 from kubeio.objects import Json
@@ -12,13 +12,13 @@ def marks_on(node: Node) -> dict[str, list[str]]:
     found = {
         "taints": sorted({taint.key for taint in node.taints}.intersection(OWN_TAINTS)),
         "cordon": ["of the controller"] * has_our_cordon(node),
-        "annotations": [LEDGER_ANNOTATION] * (LEDGER_ANNOTATION in node.annotations),
+        "annotations": [RECORD_ANNOTATION] * (RECORD_ANNOTATION in node.annotations),
     }
     return {kind: names for kind, names in found.items() if names}
 
 
 def undoing_patch(node: Node) -> Json:
-    return merged(lifting_patch(node, OWN_TAINTS), {"metadata": {"annotations": {LEDGER_ANNOTATION: None}}})
+    return merged(lifting_patch(node, OWN_TAINTS), {"metadata": {"annotations": {RECORD_ANNOTATION: None}}})
 
 
 def risk_of_reopening(node: Node) -> str:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gpulabels.deploy import UNPAUSE_MANAGER, Pause
+from gpulabels.deploy import UNPAUSE_MANAGER
+from gpulabels.managers import Pause
 from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.fleet.lift_proofs import Scene, proof_of
 from gpuwarden.fleet.pauses import Hold, holds_on, lifted, stuck_pauses
@@ -20,7 +21,7 @@ class OvertakenError(KubeError):
 
 
 @dataclass(frozen=True)
-class Plan:
+class UnpausePlan:
     node: Node
     holds: Sequence[Hold]
     force: bool
@@ -43,10 +44,10 @@ class Plan:
         return self.node.is_cordoned and any(hold.pause is Pause.DRIVER for hold in self.lifting)
 
 
-def plans_for(fleet: Fleet, force: bool) -> list[Plan]:
+def plans_for(fleet: Fleet, force: bool) -> list[UnpausePlan]:
     """One for each node that has a pause."""
     return [
-        Plan(node, holds, force, _unproven(node, holds, fleet))
+        UnpausePlan(node, holds, force, _unproven(node, holds, fleet))
         for node in fleet.nodes
         if (holds := fleet.holds.get(node.name))
     ]
@@ -64,7 +65,7 @@ def _unproven(node: Node, holds: Sequence[Hold], fleet: Fleet) -> dict[Pause, st
     return doubts
 
 
-def lift(client: Client, agreed: Plan, fleet: Fleet) -> None:
+def lift(client: Client, agreed: UnpausePlan, fleet: Fleet) -> None:
     """`fleet` must read pods anew when asked: an owner may have come back since the plan was made.
 
     The node is read before its pods, so the lock on its version covers the verdict on the owners too.
@@ -78,7 +79,7 @@ def lift(client: Client, agreed: Plan, fleet: Fleet) -> None:
         pods, why_unknown = fleet.pods_on({node.name})
         its_pods = None if pods is None else pods[node.name]
         holds = holds_on(node.labels, its_pods, why_unknown, stuck_pauses(node, fleet.clock))
-        if (changes := Plan(node, holds, agreed.force).changes) != agreed.changes:
+        if (changes := UnpausePlan(node, holds, agreed.force).changes) != agreed.changes:
             raise overtaken
         return {"metadata": {"labels": {key: after for key, (_, after) in changes.items()}}}
 

@@ -14,7 +14,7 @@ from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.fleet.operand_chain import Chain
 from gpuwarden.fleet.pauses import Owner
 from gpuwarden.objects.node import Node
-from webhook.findings import shown
+from kubeio.logs import shown
 
 _MANAGER_OF = {
     keys.MIG_CONFIG: Writer.MIG_MANAGER,

@@ -5,11 +5,11 @@ from datetime import timedelta
 
 from gpuconfig.rules import AuditRule
 from gpulabels.agent import HEALTHY_CONDITION, HEARTBEAT_SECONDS, STUCK_CONDITION
-from gpulabels.deploy import Pause
 from gpulabels.keys import GPU_PRESENT, GPU_PRODUCT
+from gpulabels.managers import Pause
 from gpuwarden.audit.finding import Problem, problem, warning
 from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.fleet.node_state import State, service_of
+from gpuwarden.fleet.node_state import NodeState, service_of
 from gpuwarden.fleet.pauses import Owner
 from gpuwarden.objects.node import Condition, Node
 from gpuwarden.objects.pod import AGENT_SELECTOR
@@ -79,7 +79,7 @@ def absent_agents(survey: Fleet) -> Iterator[Problem]:
 
 
 def _is_starting(node: Node, fleet: Fleet) -> bool:
-    return service_of(node, fleet).state is State.STARTING
+    return service_of(node, fleet).state is NodeState.STARTING
 
 
 def _has_gpu(node: Node) -> bool:

@@ -6,8 +6,8 @@ from gpuconfig.outcomes import Action
 from gpuconfig.rules import Injection
 from gpuconfig.settings.config import Config
 from gpuwarden.objects.pod_status import PULL_FAILURES
+from kubeio.logs import shown
 from kubeio.objects import Json
-from webhook.findings import shown
 from webhook.inject.bounds import BoundsByNamespace
 from webhook.inject.claims import Find
 from webhook.inject.facts import NO_FACTS, Facts

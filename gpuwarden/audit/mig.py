@@ -17,8 +17,7 @@ from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.fleet.node_state import is_upgrading
 from gpuwarden.fleet.operand_chain import Chain
 from gpuwarden.objects.node import Node
-from kubeio.logs import shorten
-from webhook.findings import shown
+from kubeio.logs import shorten, shown
 
 _ALL_OF_ONE_PROFILE = re.compile(r"all-(\dg\.\d+gb)")
 

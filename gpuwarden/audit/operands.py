@@ -9,7 +9,13 @@ from gpuwarden.audit.finding import Problem, problem, warning
 from gpuwarden.fleet.clock import PATIENCE, in_utc
 from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.fleet.gpu_counts import Supply
-from gpuwarden.fleet.node_state import State, is_cordoned_on_purpose, is_upgrading, known_fault, service_of
+from gpuwarden.fleet.node_state import (
+    NodeState,
+    is_cordoned_on_purpose,
+    is_upgrading,
+    known_fault,
+    service_of,
+)
 from gpuwarden.fleet.operand_chain import PLUGINS, Chain, Link
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import DRIVER_MANAGER
@@ -89,7 +95,7 @@ def gpus_on_offer(fleet: Fleet) -> Iterator[Problem]:
     for node in fleet.nodes:
         service = service_of(node, fleet)
         supply = service.supply
-        if service.state not in (State.NOT_SERVING, State.PARTLY_SERVING) or supply.resources is None:
+        if service.state not in (NodeState.NOT_SERVING, NodeState.PARTLY_SERVING) or supply.resources is None:
             continue
         if not node.is_ready and fleet.clock.is_recent(node.started):
             continue  # It may be rebooting.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gpuconfig.rules import AuditRule
-from gpulabels.controller import LEDGER_ANNOTATION, QUARANTINE_TAINT, SOFT, STARTUP_TAINT
+from gpulabels.controller import QUARANTINE_TAINT, RECORD_ANNOTATION, SOFT, STARTUP_TAINT
 from gpuwarden.audit.finding import Problem, problem, warning
 from gpuwarden.audit.labels import templates_of
 from gpuwarden.fleet.cures import Cures
@@ -58,7 +58,7 @@ def _daemon_sets(cures: Cures) -> str:
 def nodes_left_to_people(fleet: Fleet) -> Iterator[Problem]:
     for node in fleet.nodes:
         if cause := why_unreadable(node):
-            command = fleet.cures.kubectl("annotate", "node", node.name, f"{LEDGER_ANNOTATION}-")
+            command = fleet.cures.kubectl("annotate", "node", node.name, f"{RECORD_ANNOTATION}-")
             message = f"the controller leaves it alone, as {cause}"
             yield problem(AuditRule.CONTROLLER_WAITS, node.name, message, command)
         elif awaits_release(node) and health_of(node, fleet.clock.now) == "True":

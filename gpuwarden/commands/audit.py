@@ -18,7 +18,7 @@ from gpuwarden.commands.fleet_options import (
 )
 from gpuwarden.commands.options import config_option
 from gpuwarden.commands.progress import reading
-from gpuwarden.sources.target import Target
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.audit import as_json, print_report
 from gpuwarden.views.terminal import stdout_console
 
@@ -31,7 +31,12 @@ from gpuwarden.views.terminal import stdout_console
 @output_option
 @config_option
 def audit(
-    files: Sequence[str], target: Target, selector: str, namespace: str | None, output: str, config: Config
+    files: Sequence[str],
+    target: ClusterTarget,
+    selector: str,
+    namespace: str | None,
+    output: str,
+    config: Config,
 ) -> None:
     """Find what is wrong with the GPU nodes. Changes nothing.
 

@@ -1,6 +1,5 @@
 """The flags of `serve` that say where its certificate comes from."""
 
-import inspect
 import re
 from collections.abc import Callable
 from datetime import timedelta
@@ -53,18 +52,15 @@ _OPTIONS = (
 def certificate_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the flags, and passes the command `certificates` in their place.
 
-    A command with a parameter `namespace` gets that flag's value too.
+    The command gets the value of `--namespace` too.
     """
-    takes_namespace = "namespace" in inspect.signature(command).parameters
 
     @wraps(command)
     def with_certificates(**options: Any) -> None:
         flags = (*_FILE_FLAGS, *_CA_FLAGS, *_LIFETIME_FLAGS)
         values = {flag: options.pop(flag[2:].replace("-", "_")) for flag in flags}
         given = {flag: value for flag, value in values.items() if value is not None}
-        if takes_namespace:
-            options["namespace"] = given.get("--namespace")
-        command(certificates=_choose(given), **options)
+        command(certificates=_choose(given), namespace=given.get("--namespace"), **options)
 
     decorated: Callable[..., None] = with_certificates
     for option in reversed(_OPTIONS):

@@ -12,8 +12,8 @@ from gpuwarden.commands.options import config_option
 from gpuwarden.manifests import ManifestError, as_reviews, objects_in
 from kubeio.commands import CommandError
 from kubeio.documents import DocumentError, load_documents, read_limited
-from kubeio.logs import configure_logging, printable
-from webhook.findings import Verdict, shown
+from kubeio.logs import configure_logging, printable, shown
+from webhook.findings import Verdict
 from webhook.hooks import build_hooks, route_of
 from webhook.inject.claims import finder_among
 from webhook.inject.hook import UNREADABLE

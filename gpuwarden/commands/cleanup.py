@@ -17,7 +17,7 @@ from gpuwarden.actions.undo import risk_of_reopening
 from gpuwarden.commands.fleet_options import name_context, target_options
 from gpuwarden.commands.progress import progress_line
 from gpuwarden.objects.node import Node
-from gpuwarden.sources.target import Target
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.errors import ApiError
@@ -57,10 +57,10 @@ _UNCHECKED = {
 def cleanup(
     dry_run: bool,
     force: bool,
-    target: Target,
-    wait: int = 120,
-    controller_only: bool = False,
-    yes: bool = False,
+    target: ClusterTarget,
+    wait: int,
+    controller_only: bool,
+    yes: bool,
 ) -> None:
     """Remove what the agents and the controller wrote, and the start-up taint, from every node.
 

@@ -17,9 +17,8 @@ from gpuwarden.controller.steps import Feature
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.lease import Lease
-from kubeio.logs import configure_logging
+from kubeio.logs import configure_logging, shown
 from kubeio.tasks import supervise
-from webhook.findings import shown
 
 log = logging.getLogger(__name__)
 

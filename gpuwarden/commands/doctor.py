@@ -9,8 +9,8 @@ import click
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
 from gpuwarden.doctor.examination import examine
 from gpuwarden.doctor.installation import AmbiguousError
-from gpuwarden.doctor.results import Result, Status
-from gpuwarden.sources.target import Target
+from gpuwarden.doctor.results import CheckResult, Status
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.commands import CommandError
 from kubeio.logs import printable
 
@@ -27,7 +27,9 @@ _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILED: "red"}
     help="Fail if this hook, or repair-policy, is absent. Repeatable.",
 )
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
-def doctor(target: Target, webhook_configuration: str | None, expect: Sequence[str], output: str) -> None:
+def doctor(
+    target: ClusterTarget, webhook_configuration: str | None, expect: Sequence[str], output: str
+) -> None:
     """Prove with dry runs that the installed webhooks work. Changes nothing.
 
     Exits 1 if a check fails, and 2 if it could not look.
@@ -46,6 +48,6 @@ def doctor(target: Target, webhook_configuration: str | None, expect: Sequence[s
     raise SystemExit(1 if failed else 0)
 
 
-def _line(result: Result) -> str:
+def _line(result: CheckResult) -> str:
     status = click.style(f"{result.status:8}", fg=_COLOURS.get(result.status))
     return f"{status} {printable(result.check):24} {printable(result.message)}"

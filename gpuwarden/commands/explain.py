@@ -17,7 +17,7 @@ from gpuwarden.commands.fleet_options import (
 )
 from gpuwarden.commands.options import config_option
 from gpuwarden.commands.progress import reading
-from gpuwarden.sources.target import Target
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.explain import explanation_of, print_told
 from gpuwarden.views.terminal import stdout_console
 
@@ -32,10 +32,10 @@ from gpuwarden.views.terminal import stdout_console
 def explain(
     node: str,
     files: Sequence[str],
-    target: Target,
+    target: ClusterTarget,
     namespace: str | None,
     config: Config,
-    output: str = "table",
+    output: str,
 ) -> None:
     """Say whether NODE serves its GPUs, why not, and how to cure what is wrong.
 

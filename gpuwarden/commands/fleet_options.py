@@ -16,12 +16,11 @@ from gpuwarden.objects.selectors import SelectorError, parse_selector
 from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.files import SavedSource
 from gpuwarden.sources.reader import NoSuchNodeError, Survey
-from gpuwarden.sources.target import Target
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.documents import DocumentError
-from kubeio.logs import printable
-from webhook.findings import shown
+from kubeio.logs import printable, shown
 
 COULD_NOT_LOOK = 2
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -51,7 +50,7 @@ def target_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--context", help="The kubeconfig's context. Default: its current one.")
     @wraps(command)
     def with_target(kubeconfig: str | None, context: str | None, **others: object) -> None:
-        command(target=Target(kubeconfig, context), **others)
+        command(target=ClusterTarget(kubeconfig, context), **others)
 
     return with_target
 
@@ -88,7 +87,7 @@ def name_context(client: Client) -> None:
     click.echo(printable(f"{where}, at {client.host}"), err=True)
 
 
-def open_source(files: Sequence[str], target: Target) -> Source:
+def open_source(files: Sequence[str], target: ClusterTarget) -> Source:
     # A decoded page has no cycles, and the collector's walks through it would triple the time to decode it.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if not files:
@@ -109,7 +108,7 @@ def open_source(files: Sequence[str], target: Target) -> Source:
     return source
 
 
-def survey_of(source: Source, config: Config, namespace: str | None, target: Target) -> Survey:
+def survey_of(source: Source, config: Config, namespace: str | None, target: ClusterTarget) -> Survey:
     configured = config.operator_namespace if "operator_namespace" in config.model_fields_set else None
     return Survey(source, config, namespace or configured, target)
 

@@ -6,7 +6,7 @@ import click
 
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
 from gpuwarden.history.node import NoHistoryError, as_json, print_history, read_history
-from gpuwarden.sources.target import Target
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.terminal import stdout_console
 from kubeio.commands import CommandError
 
@@ -16,7 +16,7 @@ from kubeio.commands import CommandError
 @click.option("--all-sources", is_flag=True, help="Also show the Events of the kubelet and other programs.")
 @target_options
 @output_option
-def history(node: str, all_sources: bool, target: Target, output: str) -> None:
+def history(node: str, all_sources: bool, target: ClusterTarget, output: str) -> None:
     """Show what has happened to NODE, and which program last wrote each of its nvidia.com/ labels.
 
     Exits 2 if it could not look.

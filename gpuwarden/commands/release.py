@@ -9,7 +9,7 @@ from gpuwarden.actions.release import NotReleasedError, Release
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, name_context, target_options
 from gpuwarden.fleet.quarantine import describe_closure, is_closed
 from gpuwarden.objects.node import Node
-from gpuwarden.sources.target import Target
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.logs import printable
@@ -38,7 +38,7 @@ _ABOUT_CORDON = " Its cordon is not the controller's, so it stays."
 )
 @target_options
 def release(
-    node: str, failure: str | None, yes: bool, dry_run: bool, force: bool, target: Target, wait: int = 20
+    node: str, failure: str | None, yes: bool, dry_run: bool, force: bool, target: ClusterTarget, wait: int
 ) -> None:
     """Say that the failure of NODE has been dealt with, and reopen NODE if the controller has closed it.
 

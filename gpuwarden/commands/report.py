@@ -12,10 +12,10 @@ from gpuconfig.settings.section import Namespace
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
 from gpuwarden.history.report import NoReportError, as_json, read_report
 from gpuwarden.history.report_screen import print_report
-from gpuwarden.sources.target import Target
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.terminal import stdout_console
 from kubeio.commands import CommandError
-from webhook.findings import shown
+from kubeio.logs import shown
 from webhook.recording.counts import KEPT
 
 
@@ -47,7 +47,7 @@ def _namespace(text: str) -> str:
 )
 @target_options
 @output_option
-def report(since: timedelta, namespace: str | None, target: Target, output: str) -> None:
+def report(since: timedelta, namespace: str | None, target: ClusterTarget, output: str) -> None:
     """Say how often each rule has denied, repaired, injected or warned, or would have in a trial.
 
     Exits 2 if it could not look.

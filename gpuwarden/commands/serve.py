@@ -25,9 +25,7 @@ from webhook.watches.node_pods import NodePods
 @click.option("--port", default=10250, show_default=True, type=click.IntRange(1, 65535))
 @certificate_options
 @config_option
-def serve(
-    host: str, port: int, certificates: Certificates, config: Config, namespace: str | None = None
-) -> None:
+def serve(host: str, port: int, certificates: Certificates, config: Config, namespace: str | None) -> None:
     """Run the admission webhook."""
     configure_logging()
     catalog = CatalogCache(config.operator_namespace, config.reread_seconds)

@@ -18,7 +18,7 @@ from gpuwarden.commands.fleet_options import (
 )
 from gpuwarden.commands.options import config_option
 from gpuwarden.commands.progress import reading
-from gpuwarden.sources.target import Target
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.status import status_of
 from gpuwarden.views.status_screen import print_status
 from gpuwarden.views.terminal import stdout_console
@@ -35,7 +35,7 @@ from gpuwarden.views.terminal import stdout_console
 def status(
     by: str,
     files: Sequence[str],
-    target: Target,
+    target: ClusterTarget,
     selector: str,
     namespace: str | None,
     output: str,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from gpuconfig.settings.config import Config
-from gpuwarden.actions.unpause import OvertakenError, Plan, lift, plans_for
+from gpuwarden.actions.unpause import OvertakenError, UnpausePlan, lift, plans_for
 from gpuwarden.commands.fleet_options import (
     name_context,
     namespace_option,
@@ -18,7 +18,7 @@ from gpuwarden.commands.options import config_option
 from gpuwarden.commands.progress import reading, with_bar
 from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.reader import MOST_NODES_ASKED_SINGLY, Survey
-from gpuwarden.sources.target import Target
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.terminal import counted
 from kubeio.client import Client
 from kubeio.commands import CommandError
@@ -44,11 +44,11 @@ def unpause(
     yes: bool,
     dry_run: bool,
     force: bool,
-    target: Target,
+    target: ClusterTarget,
     namespace: str | None,
     config: Config,
-    selector: str = "",
-    every_node: bool = False,
+    selector: str,
+    every_node: bool,
 ) -> None:
     """Lift the abandoned pauses on NODE, or on several nodes, and restore the settings under them.
 
@@ -91,7 +91,7 @@ def _why_nothing(survey: Survey, is_one: bool) -> str:
     return f"No pause on {counted(len(survey.nodes), 'GPU node')}."
 
 
-def _show(plan: Plan, is_named: bool) -> None:
+def _show(plan: UnpausePlan, is_named: bool) -> None:
     indent = "  " * is_named
     if is_named:
         _say(plan.node.name)
@@ -103,7 +103,7 @@ def _show(plan: Plan, is_named: bool) -> None:
         _say(f"{indent}  {key}: {before} -> {after}")
 
 
-def _lift_all(client: Client, plans: Sequence[Plan], survey: Survey) -> None:
+def _lift_all(client: Client, plans: Sequence[UnpausePlan], survey: Survey) -> None:
     done, failures = [], []
     try:
         for plan in with_bar(plans, "Lifting"):
@@ -127,7 +127,7 @@ def _lift_all(client: Client, plans: Sequence[Plan], survey: Survey) -> None:
         raise CommandError(failures[-1], _NOT_LIFTED)
 
 
-def _name_cordons(plans: Sequence[Plan], survey: Survey) -> None:
+def _name_cordons(plans: Sequence[UnpausePlan], survey: Survey) -> None:
     for name in (plan.node.name for plan in plans if plan.leaves_cordon):
         _say(f"{name} is still cordoned, perhaps by the driver manager. Once its driver works, run:")
         _say(f"  {survey.cures.kubectl('uncordon', name)}")

@@ -6,16 +6,16 @@ from typing import Any
 
 from gpuconfig.cluster_policy import ClusterPolicy
 from gpuconfig.settings.config import Config
-from gpulabels.controller import LEDGER_ANNOTATION, OWN_TAINTS, STARTUP_TAINT
-from gpulabels.deploy import Pause
-from gpulabels.managers import is_in_fragile_change
-from gpuwarden.controller.observed import Sighting, grounds, sight
+from gpulabels.controller import OWN_TAINTS, RECORD_ANNOTATION, STARTUP_TAINT
+from gpulabels.deploy import is_in_fragile_change
+from gpulabels.managers import Pause
+from gpuwarden.controller.observed import ObservedNode, grounds, sight
 from gpuwarden.controller.plan import Situation
-from gpuwarden.controller.steps import Act, Action, Now
+from gpuwarden.controller.steps import Act, ActKind, Now
 from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.fleet.lift_proofs import Scene
 from gpuwarden.fleet.quarantine import effects_of
-from gpuwarden.objects.controller_record import ledger_of, why_unreadable
+from gpuwarden.objects.controller_record import record_on, why_unreadable
 from gpuwarden.objects.kinds import NODES, PODS, POLICIES, SLICES, Resource
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import OperandPod
@@ -26,7 +26,7 @@ AGENTS = Resource("DaemonSet of the agent", "daemonsets", "apps")
 _MINUTE = 60
 
 
-class Memory:
+class Cache:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._records: dict[Resource, dict[str, Any]] = {}
@@ -37,7 +37,7 @@ class Memory:
         self._with_ledger: set[str] = set()
         self._gpu_nodes: set[str] = set()
         self._troubled: set[str] = set()
-        self.sightings: dict[str, Sighting] = {}
+        self.sightings: dict[str, ObservedNode] = {}
         self.policy: ClusterPolicy | None = None
         self.changes = 0
         """Grows with every change."""
@@ -87,9 +87,9 @@ class Memory:
 
     def note_write(self, act: Act, stored: Node | None, now: Now) -> None:
         """`stored` is None for a write that got no answer."""
-        if act.action is Action.LIFT and stored is None:
+        if act.action is ActKind.LIFT and stored is None:
             self._lifted_at.append(now.steady)
-        if act.action is Action.CLOSE:
+        if act.action is ActKind.CLOSE:
             # Also for one that was answered: a list that is on its way may be older than the write.
             self._unanswered[act.node.name] = act.node.version
         if stored and stored.version != act.node.version and NODES in self._records:
@@ -99,7 +99,7 @@ class Memory:
 
     def _index_node(self, name: str, node: Node | None, now: Now) -> None:
         (self._gpu_nodes.add if node and node.is_gpu_node else self._gpu_nodes.discard)(name)
-        has_ledger = node and LEDGER_ANNOTATION in node.annotations
+        has_ledger = node and RECORD_ANNOTATION in node.annotations
         (self._with_ledger.add if has_ledger else self._with_ledger.discard)(name)
         (self._troubled.add if node and _is_troubled(node) else self._troubled.discard)(name)
         # A change's 30 minutes count from its start, and not from a failure that comes later.
@@ -168,12 +168,12 @@ class Memory:
         self._lifted_at = [each for each in self._lifted_at if now.steady - each < _MINUTE]
         # Stored times are cut to the second. One far ahead is a wrong clock's, and must not stop all lifts.
         span = timedelta(seconds=_MINUTE + 1)
-        lifts = (lift for name in self._with_ledger for lift in ledger_of(self._records[NODES][name]).lifts)
+        lifts = (lift for name in self._with_ledger for lift in record_on(self._records[NODES][name]).lifts)
         return len(self._lifted_at) + sum(abs(now.wall - lift.at) < span for lift in lifts)
 
 
 def _has_our_mark(node: Node) -> bool:
-    return LEDGER_ANNOTATION in node.annotations or any(taint.key in OWN_TAINTS for taint in node.taints)
+    return RECORD_ANNOTATION in node.annotations or any(taint.key in OWN_TAINTS for taint in node.taints)
 
 
 def _is_troubled(node: Node) -> bool:
@@ -181,7 +181,7 @@ def _is_troubled(node: Node) -> bool:
         node.has_failed
         or any(taint.key in OWN_TAINTS for taint in node.taints)
         or any("paused" in value for value in node.labels.values())
-        or ledger_of(node).closed is not None
+        or record_on(node).closed is not None
         or bool(why_unreadable(node))
     )
 

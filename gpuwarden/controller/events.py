@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _MOST_WAITING = 5000
 
 
-class Herald:
+class Announcer:
     def __init__(self, client: Client) -> None:
         # Apart, so that a flood of reports cannot push out the Event of a write.
         self.of_writes, self.of_reports = (EventQueue(client, _MOST_WAITING) for _ in range(2))

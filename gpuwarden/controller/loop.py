@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 from functools import partial
 
 from gpuconfig.settings.config import Config
-from gpuwarden.controller.cache import Memory
-from gpuwarden.controller.events import Herald
+from gpuwarden.controller.cache import Cache
+from gpuwarden.controller.events import Announcer
 from gpuwarden.controller.metrics import Metrics
 from gpuwarden.controller.plan import plan_for
 from gpuwarden.controller.standing_audit import StandingAudit
 from gpuwarden.controller.steps import Act, Now
 from gpuwarden.controller.watches import WATCHED, Watches
-from gpuwarden.controller.writer import Result, Writer
+from gpuwarden.controller.writer import PlanWriter, WriteResult
 from kubeio.client import Client
 from kubeio.events import EventQueue
 from kubeio.lease import Lease
@@ -32,8 +32,8 @@ class Controller:
     def __init__(self, client: Client, config: Config, namespace: str, lease: Lease) -> None:
         self._lease = lease
         self.metrics = Metrics(config)
-        self._memory, self._watches = Memory(config), Watches(client, config, namespace)
-        self._writer, self._herald = Writer(client, config), Herald(client)
+        self._memory, self._watches = Cache(config), Watches(client, config, namespace)
+        self._writer, self._herald = PlanWriter(client, config), Announcer(client)
         self._audit = StandingAudit(client, config, self.metrics.show_audit)
         self._term: int | None = None
         self._backoff: dict[str, tuple[float, float]] = {}
@@ -81,7 +81,7 @@ class Controller:
         self.metrics.show_plan(situation, plan, now)
         self.metrics.synced.set(1)
         for act in self._herald.report(plan):
-            self.metrics.count(act.action, Result.REPORTED)
+            self.metrics.count(act.action, WriteResult.REPORTED)
         wanted = {act.node.name for act in plan.writes}
         self._backoff = {name: each for name, each in self._backoff.items() if name in wanted}
         if due := [act for act in plan.writes if self._backoff.get(act.node.name, (0, 0))[0] <= now.steady]:
@@ -102,7 +102,7 @@ class Controller:
                 self._herald.written(act)
             # Also after a success: if something undoes each write at once, the two must not race.
             delay = min(2 * self._backoff.get(act.node.name, (0, _TICK / 2))[1], _LONGEST_BACKOFF)
-            if outcome.result is Result.CONFLICT:
+            if outcome.result is WriteResult.CONFLICT:
                 delay = min(delay, 1.0)
             self._backoff[act.node.name] = (now.steady + delay, delay)
         self._audit.offer(self._memory)

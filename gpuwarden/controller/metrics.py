@@ -15,14 +15,14 @@ from gpuconfig.rules import RULES
 from gpuconfig.settings.config import Config
 from gpuconfig.settings.controller import Mode
 from gpulabels.controller import HARD, QUARANTINE_TAINT, SOFT, STARTUP_TAINT
-from gpulabels.deploy import Pause
+from gpulabels.managers import Pause
 from gpulabels.upgrade import UPGRADE_STATES
 from gpuwarden.audit.finding import Problem
 from gpuwarden.controller.features.quarantine import most_closed
 from gpuwarden.controller.plan import Plan, Situation
-from gpuwarden.controller.steps import Action, Feature, Now, Wait
-from gpuwarden.controller.writer import Result
-from gpuwarden.fleet.node_state import State
+from gpuwarden.controller.steps import ActKind, Feature, Now, Wait
+from gpuwarden.controller.writer import WriteResult
+from gpuwarden.fleet.node_state import NodeState
 from gpuwarden.fleet.quarantine import CORDON, closed_by
 from gpuwarden.fleet.tolerations import intolerant
 from gpuwarden.objects.taints import Taint
@@ -45,7 +45,7 @@ class Metrics:
         self._actions = prometheus.Counter(
             "gpuwarden_controller_actions", "Acts on nodes", ["action", "result"], registry=registry
         )
-        for action, result in product(Action, Result):
+        for action, result in product(ActKind, WriteResult):
             self._actions.labels(action.label, result)
         modes = prometheus.Gauge(
             "gpuwarden_controller_mode", "1 for the mode in force", ["feature", "mode"], registry=registry
@@ -60,7 +60,7 @@ class Metrics:
         if of_plan := self._of_plan:
             yield from (*of_plan, *self._of_audit)
 
-    def count(self, action: Action, result: Result) -> None:
+    def count(self, action: ActKind, result: WriteResult) -> None:
         self._actions.labels(action.label, result).inc()
 
     def show_nothing(self) -> None:
@@ -103,7 +103,7 @@ class Metrics:
         self._of_audit = [
             _single("fleet_gpus_present", "Physical GPUs", total["gpusPresent"]),
             _single("fleet_gpus_on_offer", "Physical GPUs that a new pod can get", total["gpusOnOffer"]),
-            _gauge("fleet_nodes", "GPU nodes, each in one state", total["states"], state=State),
+            _gauge("fleet_nodes", "GPU nodes, each in one state", total["states"], state=NodeState),
             _gauge("fleet_nodes_out_of_service", "A node can have several causes", total, cause=_CAUSES),
             _gauge(
                 "fleet_upgrade_nodes",

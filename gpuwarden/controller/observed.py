@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from gpuconfig.cluster_policy import ClusterPolicy
 from gpulabels.agent import HEALTHY_CONDITION
-from gpulabels.deploy import Pause, paused_keys
+from gpulabels.deploy import at_work, paused_keys
 from gpulabels.keys import CC_MODE, CC_MODE_STATE, is_deploy_key
-from gpulabels.managers import MANAGERS, at_work
+from gpulabels.managers import MANAGERS, Pause
 from gpuwarden.controller.steps import Now
 from gpuwarden.fleet.lift_proofs import Proof, Scene, proof_of
 from gpuwarden.fleet.quarantine import health_of
@@ -43,7 +43,7 @@ class SeenPause:
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class ObservedNode:
     node: Node
     status: str = ""
     """Of `GPUHealthy`. Empty where no agent vouches for it now."""
@@ -57,22 +57,22 @@ class Sighting:
 
 
 def sight(
-    before: Sighting | None,
+    before: ObservedNode | None,
     node: Node,
     pods: Sequence[OperandPod] | None,
     policy: ClusterPolicy | None,
     now: Now,
-) -> Sighting:
+) -> ObservedNode:
     """Call it for every version of the node, and whenever its pods change. `pods` is None if not known."""
     if before is None or before.node.uid != node.uid:
-        before = Sighting(node)
+        before = ObservedNode(node)
     status, health = health_of(node, now.wall), node.conditions.get(HEALTHY_CONDITION)
     fragile = tuple(
         (pause, node.labels.get(MANAGERS[pause].config_key))
         for pause in sorted(at_work(node.labels))
         if MANAGERS[pause].is_fragile
     )
-    seen = Sighting(
+    seen = ObservedNode(
         node,
         status,
         before.health.then((status, health.since if health else None), now),
@@ -85,7 +85,7 @@ def sight(
     return replace(seen, pauses=pauses)
 
 
-def _cc_change(before: Sighting, node: Node) -> tuple[bool, bool]:
+def _cc_change(before: ObservedNode, node: Node) -> tuple[bool, bool]:
     if Pause.CC not in before.pauses or Pause.CC not in paused_keys(node.labels):
         return False, False
     old, new = before.node.labels, node.labels

@@ -4,26 +4,26 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuconfig.settings.controller import Mode
-from gpulabels.controller import HANDS_OFF_ANNOTATION, LEDGER_ANNOTATION, QUARANTINE_TAINT
+from gpulabels.controller import HANDS_OFF_ANNOTATION, QUARANTINE_TAINT, RECORD_ANNOTATION
 from gpuwarden.controller.features.pauses import MOST_A_MINUTE, pause_steps
 from gpuwarden.controller.features.quarantine import awaited_release, most_closed, quarantine_step
 from gpuwarden.controller.features.startup import startup_step
-from gpuwarden.controller.observed import Sighting
-from gpuwarden.controller.steps import Act, Action, Feature, Note, Now, Step, Wait
+from gpuwarden.controller.observed import ObservedNode
+from gpuwarden.controller.steps import Act, ActKind, Feature, Note, Now, Step, Wait
 from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.fleet.quarantine import is_closed
 from gpuwarden.fleet.tolerations import why_not_hard
 from gpuwarden.objects.controller_record import why_unreadable
 
 _FRAGILE_FOR = 1800
-_URGENCY = {action: rank for rank, action in enumerate(Action)}
+_URGENCY = {action: rank for rank, action in enumerate(ActKind)}
 
 
 @dataclass(frozen=True)
 class Situation:
     fleet: Fleet
     """It needs only the nodes that have a sighting."""
-    sightings: Sequence[Sighting]
+    sightings: Sequence[ObservedNode]
     """Of every node that is failed, closed, paused or held at start-up."""
     gpu_nodes: int
     recent_lifts: int = 0
@@ -56,32 +56,32 @@ def plan_for(situation: Situation, now: Now) -> Plan:
     for act in sorted(acts, key=lambda act: _URGENCY[act.action]):
         if act.action.feature.mode(config) is not Mode.ENFORCE:
             reports.append(act)
-        elif act.node.name not in writes and (act.action is not Action.LIFT or lifts < MOST_A_MINUTE):
+        elif act.node.name not in writes and (act.action is not ActKind.LIFT or lifts < MOST_A_MINUTE):
             writes[act.node.name] = act
-            lifts += act.action is Action.LIFT
+            lifts += act.action is ActKind.LIFT
     return Plan(list(writes.values()), reports, [step for step in steps if isinstance(step, Note)])
 
 
-def _allowed_steps(seen: Sighting, situation: Situation, why_soft: str, now: Now) -> Iterator[Step]:
+def _allowed_steps(seen: ObservedNode, situation: Situation, why_soft: str, now: Now) -> Iterator[Step]:
     node = seen.node
     if HANDS_OFF_ANNOTATION in node.annotations:
         yield Note(Wait.HANDS_OFF, node)
         return
     if problem := why_unreadable(node):
-        cure = situation.fleet.cures.kubectl("annotate", "node", node.name, f"{LEDGER_ANNOTATION}-")
+        cure = situation.fleet.cures.kubectl("annotate", "node", node.name, f"{RECORD_ANNOTATION}-")
         yield Note(Wait.UNREADABLE, node, f"The node is left alone, as {problem}. To start anew, run: {cure}")
         return
     change = seen.fragile_change
     is_fragile = change.fact is not None and change.age(now) < _FRAGILE_FOR
     for step in filter(None, _steps(seen, situation, why_soft, now)):
-        if is_fragile and isinstance(step, Act) and step.action is not Action.LIFT:
+        if is_fragile and isinstance(step, Act) and step.action is not ActKind.LIFT:
             why = "a write could break its vGPU or CC change; that wait ends after 30 minutes"
             yield Note(Wait.FRAGILE_CHANGE, node, f"The controller waits to {step.what}, as {why}.")
         else:
             yield step
 
 
-def _steps(seen: Sighting, situation: Situation, why_soft: str, now: Now) -> Iterator[Step | None]:
+def _steps(seen: ObservedNode, situation: Situation, why_soft: str, now: Now) -> Iterator[Step | None]:
     fleet, config = situation.fleet, situation.fleet.config
     if Feature.QUARANTINE.mode(config) is not Mode.OFF:
         yield quarantine_step(seen, config.controller.quarantine, why_soft, now)
@@ -97,7 +97,7 @@ def _under_cap(steps: Sequence[Step], situation: Situation) -> Iterator[Step]:
     closed = {seen.node.name for seen in situation.sightings if is_closed(seen.node)}
     closed.update(situation.perhaps_closed)
     for step in steps:
-        if not isinstance(step, Act) or step.action is not Action.CLOSE:
+        if not isinstance(step, Act) or step.action is not ActKind.CLOSE:
             yield step
         elif len(closed - {step.node.name} if step.node.name in closed else closed) < limit:
             closed.add(step.node.name)

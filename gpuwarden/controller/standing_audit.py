@@ -13,7 +13,7 @@ from gpuconfig.settings.config import Config
 from gpuconfig.settings.controller import Mode
 from gpuwarden.audit.finding import Check, Problem
 from gpuwarden.audit.run import FLEET_CHECKS, find_problems
-from gpuwarden.controller.cache import AGENTS, Memory
+from gpuwarden.controller.cache import AGENTS, Cache
 from gpuwarden.controller.steps import Feature
 from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.objects.kinds import Resource
@@ -79,7 +79,7 @@ class StandingAudit:
         """Cleared while nodes are written. Threads share one interpreter, so the audit then stands back."""
         self.calm.set()
 
-    def offer(self, memory: Memory) -> None:
+    def offer(self, memory: Cache) -> None:
         """Starts an audit if one is due. Call it from the thread that owns the memory."""
         now = time.monotonic()
         is_due = now >= self._not_before and (memory.changes != self._audited or now >= self._not_after)

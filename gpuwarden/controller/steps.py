@@ -6,7 +6,7 @@ from enum import Enum, StrEnum
 
 from gpuconfig.settings.config import Config
 from gpuconfig.settings.controller import Mode
-from gpulabels.deploy import Pause
+from gpulabels.managers import Pause
 from gpuwarden.objects.node import Node
 from kubeio.objects import Json
 
@@ -21,7 +21,7 @@ class Feature(StrEnum):
         return Mode.REPORT if config.trial and mode is Mode.ENFORCE else mode
 
 
-class Action(Enum):
+class ActKind(Enum):
     """The most urgent first: its name in metrics, its Event's reason, and that reason under `report`."""
 
     CLOSE = ("close", "NodeClosed", "WouldCloseNode", Feature.QUARANTINE, True)
@@ -56,7 +56,7 @@ class Wait(Enum):
 
 @dataclass(frozen=True)
 class Act:
-    action: Action
+    action: ActKind
     node: Node
     """As it was judged. The write is locked to this version."""
     patch: Json

@@ -7,11 +7,12 @@ from queue import SimpleQueue
 from typing import Any
 
 from gpuconfig.settings.config import Config
-from gpuwarden.controller.cache import AGENTS, Memory
+from gpulabels.resources import DRA_DRIVER
+from gpuwarden.controller.cache import AGENTS, Cache
 from gpuwarden.controller.steps import Now
 from gpuwarden.objects.kinds import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, POLICIES, SLICES, Resource
 from gpuwarden.objects.pod import AGENT_SELECTOR
-from gpuwarden.objects.records import DRA_DRIVER, record_of
+from gpuwarden.objects.records import record_of
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
 from kubeio.objects import Json
@@ -42,14 +43,14 @@ class Watches:
         """As of now, where the memory may be a moment behind. Any thread may ask."""
         return all(self._current.get(resource) in self._whole for resource in WATCHED)
 
-    def look_anew(self, memory: Memory) -> None:
+    def look_anew(self, memory: Cache) -> None:
         """For a new leader. Its nodes must be listed after the last leader's last write."""
         memory.forget(NODES)
         for resource in [NODES] if self._current else WATCHED:
             self._current[resource] = ticket = object()
             supervise(resource.plural, partial(self._follow, resource, ticket), partial(self._end, ticket))
 
-    def feed(self, memory: Memory, clock: Callable[[], Now]) -> None:
+    def feed(self, memory: Cache, clock: Callable[[], Now]) -> None:
         """Hands over what has come so far."""
         for _ in range(self._news.qsize()):
             resource, ticket, event = self._news.get()

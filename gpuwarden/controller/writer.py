@@ -10,7 +10,7 @@ from gpuconfig.settings.config import Config
 from gpulabels.controller import COMPONENT
 from gpulabels.deploy import UNPAUSE_MANAGER
 from gpuwarden.actions.release import node_path
-from gpuwarden.controller.cache import Memory
+from gpuwarden.controller.cache import Cache
 from gpuwarden.controller.steps import Act
 from gpuwarden.objects.kinds import PODS
 from gpuwarden.objects.node import Node
@@ -26,7 +26,7 @@ _AT_ONCE = 8
 _TIMEOUT = 4.0
 
 
-class Result(StrEnum):
+class WriteResult(StrEnum):
     WRITTEN = "written"
     REPORTED = "reported"
     CONFLICT = "conflict"
@@ -34,27 +34,27 @@ class Result(StrEnum):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class WriteOutcome:
     act: Act
-    result: Result
+    result: WriteResult
     stored: Node | None = None
     may_have_landed: bool = False
 
 
-class Writer:
+class PlanWriter:
     def __init__(self, client: Client, config: Config) -> None:
         self._client, self._config = client.with_timeout(_TIMEOUT), config
         self._pool = ThreadPoolExecutor(_AT_ONCE, "write")
 
-    def write(self, acts: Sequence[Act], memory: Memory, may_write: Callable[[], bool]) -> list[Outcome]:
+    def write(self, acts: Sequence[Act], memory: Cache, may_write: Callable[[], bool]) -> list[WriteOutcome]:
         """An act is dropped once `may_write` is false. `memory` must not change meanwhile."""
         return list(filter(None, self._pool.map(lambda act: self._write(act, memory, may_write), acts)))
 
-    def _write(self, act: Act, memory: Memory, may_write: Callable[[], bool]) -> Outcome | None:
+    def _write(self, act: Act, memory: Cache, may_write: Callable[[], bool]) -> WriteOutcome | None:
         is_sent = False
         try:
             if may_write() and not self._is_still_proven(act, memory):
-                return Outcome(act, Result.CONFLICT)
+                return WriteOutcome(act, WriteResult.CONFLICT)
             if not may_write():
                 return None
             # The policy warns of a lifted pause, unless it comes under the name that lifts on evidence.
@@ -64,10 +64,14 @@ class Writer:
         except KubeError as error:
             log.warning("cannot write", extra={"node": act.node.name, "act": act.what, "cause": str(error)})
             is_refused = isinstance(error, ApiError) and error.status < 500
-            return Outcome(act, Result.FAILED, may_have_landed=is_sent and not is_refused)
-        return Outcome(act, Result.WRITTEN, Node.of(stored)) if stored else Outcome(act, Result.CONFLICT)
+            return WriteOutcome(act, WriteResult.FAILED, may_have_landed=is_sent and not is_refused)
+        return (
+            WriteOutcome(act, WriteResult.WRITTEN, Node.of(stored))
+            if stored
+            else WriteOutcome(act, WriteResult.CONFLICT)
+        )
 
-    def _is_still_proven(self, act: Act, memory: Memory) -> bool:
+    def _is_still_proven(self, act: Act, memory: Cache) -> bool:
         """The node's lock does not cover its pods, and their watch may lag, so a lift reads them again."""
         if act.pause is None:
             return True

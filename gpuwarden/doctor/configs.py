@@ -11,12 +11,12 @@ from gpuconfig.settings.config import Config
 from gpuwarden.doctor.calls import refusal_of
 from gpuwarden.doctor.dry_runs import NoTargetError, dry_run_for
 from gpuwarden.doctor.installation import RegisteredHook
-from gpuwarden.doctor.results import Result, Status
+from gpuwarden.doctor.results import CheckResult, Status
 from kubeio.client import Client
 from kubeio.documents import DocumentError, load_document
 from kubeio.errors import ApiError
 from kubeio.objects import dig
-from webhook.probe import Answer, read_answer
+from webhook.probe import ProbeAnswer, read_answer
 
 CONFIG = "config"
 # Calls in turn all take one connection, and so one replica. Calls at once make the API server open more.
@@ -26,8 +26,8 @@ _ADVICE = "For a minute after an upgrade that is normal, so run this again. If i
 
 
 def check_configs(
-    client: Client, hook: RegisteredHook, known: Collection[Answer]
-) -> tuple[Result | None, Answer]:
+    client: Client, hook: RegisteredHook, known: Collection[ProbeAnswer]
+) -> tuple[CheckResult | None, ProbeAnswer]:
     """A result only if something is amiss, and the answer to go by: that of the release's config, if any."""
     answers = {answer.config: answer for answer in (*known, *_many_answers(client, hook))}
     wanted = _digest_of_release(client, hook)
@@ -39,10 +39,10 @@ def check_configs(
         message = f"the replicas that answered have the config {names}, but the release's is {wanted}"
     else:
         return None, best
-    return Result(CONFIG, Status.WARNING, f"{message}. {_ADVICE}"), best
+    return CheckResult(CONFIG, Status.WARNING, f"{message}. {_ADVICE}"), best
 
 
-def _many_answers(client: Client, hook: RegisteredHook) -> list[Answer]:
+def _many_answers(client: Client, hook: RegisteredHook) -> list[ProbeAnswer]:
     try:
         dry_run = dry_run_for(client, hook)
     except (NoTargetError, ApiError):
@@ -62,7 +62,7 @@ def _digest_of_release(client: Client, hook: RegisteredHook) -> str | None:
     return None
 
 
-def _described(answer: Answer, wanted: str | None) -> str:
+def _described(answer: ProbeAnswer, wanted: str | None) -> str:
     if not answer.config:
         return "that of an earlier gpuwarden"
     notes = ["the release's"] * (answer.config == wanted) + ["a trial"] * answer.trial

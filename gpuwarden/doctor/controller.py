@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpulabels.controller import HARD, QUARANTINE_TAINT, SOFT, STARTUP_TAINT
 from gpuwarden.audit.labels import templates_of
-from gpuwarden.doctor.results import Result, Status
+from gpuwarden.doctor.results import CheckResult, Status
 from gpuwarden.fleet.tolerations import intolerant, not_tolerated_by, values_to_add
 from gpuwarden.objects.kinds import DAEMON_SETS, NODES
 from gpuwarden.objects.taints import Taint
@@ -18,30 +18,30 @@ from kubeio.objects import dig, listed
 CONTROLLER, TOLERATIONS = "controller", "tolerations"
 
 
-def check_controller(client: Client) -> Iterator[Result]:
+def check_controller(client: Client) -> Iterator[CheckResult]:
     """Nothing where there is no controller, and nothing needs one."""
     survey = Survey(ClusterSource(client))
     try:
         installed = list(installed_controllers(survey.source))
     except ApiError as error:
-        yield Result(CONTROLLER, Status.SKIPPED, f"its Deployment could not be read: {error}")
+        yield CheckResult(CONTROLLER, Status.SKIPPED, f"its Deployment could not be read: {error}")
         return
     holder = _with_startup_taint(survey)
     if holder and not any(each.opens for each in installed):
         cure = "set controller.startup.mode to enforce and trial to false, or take the taint away"
         message = f"{holder} has the start-up taint, and no controller will remove that: {cure}"
-        yield Result(CONTROLLER, Status.FAILED, message)
+        yield CheckResult(CONTROLLER, Status.FAILED, message)
     else:
         yield from map(_state_of, installed)
     yield from _tolerations(survey, installed, holder)
 
 
-def _state_of(controller: Installed) -> Result:
+def _state_of(controller: Installed) -> CheckResult:
     modes = ", ".join(f"{feature} {mode}" for feature, mode in controller.modes.items())
     if controller.is_available:
-        return Result(CONTROLLER, Status.OK, f"{controller} runs, with {modes}")
+        return CheckResult(CONTROLLER, Status.OK, f"{controller} runs, with {modes}")
     status = Status.FAILED if controller.enforces else Status.WARNING
-    return Result(CONTROLLER, status, f"{controller} has no available replica; it has {modes}")
+    return CheckResult(CONTROLLER, status, f"{controller} has no available replica; it has {modes}")
 
 
 def _with_startup_taint(survey: Survey) -> str:
@@ -56,7 +56,7 @@ def _with_startup_taint(survey: Survey) -> str:
     return ""
 
 
-def _tolerations(survey: Survey, installed: Sequence[Installed], holder: str) -> Iterator[Result]:
+def _tolerations(survey: Survey, installed: Sequence[Installed], holder: str) -> Iterator[CheckResult]:
     harms = {}
     if any(each.taints for each in installed):
         harms[QUARANTINE_TAINT] = Status.WARNING, f"so a failed node is closed only with {SOFT}"
@@ -68,11 +68,11 @@ def _tolerations(survey: Survey, installed: Sequence[Installed], holder: str) ->
         )
     if harms and survey.records(DAEMON_SETS) is None:
         why = survey.operator.problem or "the operator's DaemonSets could not be read"
-        yield Result(TOLERATIONS, Status.SKIPPED, why)
+        yield CheckResult(TOLERATIONS, Status.SKIPPED, why)
         return
     for key, (status, harm) in harms.items():
         if names := intolerant(survey.daemon_sets, Taint(key, "", HARD)):
             message = f"{not_tolerated_by(names)} tolerate {key}, {harm}: {values_to_add(key)}"
-            yield Result(TOLERATIONS, status, message)
+            yield CheckResult(TOLERATIONS, status, message)
         else:
-            yield Result(TOLERATIONS, Status.OK, f"every DaemonSet of the operator tolerates {key}")
+            yield CheckResult(TOLERATIONS, Status.OK, f"every DaemonSet of the operator tolerates {key}")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from gpuwarden.doctor.installation import RegisteredHook, as_query
-from kubeio.client import METADATA_LIST, Client, Json
+from kubeio.client import METADATA_LIST, Client
+from kubeio.objects import Json
 from webhook.hooks import MUTATE_PODS
 from webhook.probe import PROBE_LABEL, probe_value
 

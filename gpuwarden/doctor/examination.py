@@ -9,28 +9,32 @@ from gpuwarden.doctor.controller import check_controller
 from gpuwarden.doctor.installation import RegisteredHook, registered_hooks
 from gpuwarden.doctor.operator import OPERATOR, check_operator
 from gpuwarden.doctor.repair_policy import REPAIR_POLICY, check_repair_policy
-from gpuwarden.doctor.results import Result, Status
+from gpuwarden.doctor.results import CheckResult, Status
 from gpuwarden.doctor.stale_write import STALE_WRITE, check_stale_write
 from kubeio.client import Client
 from webhook.hooks import MUTATE_NODES
-from webhook.probe import Answer
+from webhook.probe import ProbeAnswer
 
 _CHART_HOOKS = tuple(f"{name}.gpuwarden.dev" for name in ("guard", "operands", "preflight", "policy"))
 
 
-def examine(client: Client, configuration: str | None, expected: Collection[str]) -> Iterator[Result]:
+def examine(client: Client, configuration: str | None, expected: Collection[str]) -> Iterator[CheckResult]:
     yield from _check_hooks(client, configuration, expected)
     yield from check_controller(client)
 
 
-def _check_hooks(client: Client, configuration: str | None, expected: Collection[str]) -> Iterator[Result]:
+def _check_hooks(
+    client: Client, configuration: str | None, expected: Collection[str]
+) -> Iterator[CheckResult]:
     hooks = {hook.name: hook for hook in registered_hooks(client, configuration)}
     if not hooks:
         which = f"named {configuration}" if configuration else "of gpuwarden's"
-        yield Result("installation", Status.FAILED, f"{client.host} has no webhook configuration {which}")
+        yield CheckResult(
+            "installation", Status.FAILED, f"{client.host} has no webhook configuration {which}"
+        )
         return
 
-    answers: dict[str, Answer] = {}
+    answers: dict[str, ProbeAnswer] = {}
     for name in dict.fromkeys([*_CHART_HOOKS, *hooks, *(each for each in expected if each != REPAIR_POLICY)]):
         if name in hooks:
             result, answer = check_hook(client, hooks[name])
@@ -38,9 +42,9 @@ def _check_hooks(client: Client, configuration: str | None, expected: Collection
                 answers[name] = answer
             yield result
         elif name in expected:
-            yield Result(name, Status.FAILED, "it is not registered with the API server")
+            yield CheckResult(name, Status.FAILED, "it is not registered with the API server")
         else:
-            yield Result(name, Status.SKIPPED, "turned off")
+            yield CheckResult(name, Status.SKIPPED, "turned off")
     yield from _check_with_settings(client, hooks, answers)
     release = next(iter(hooks.values())).configuration
     if repairs := check_repair_policy(client, release, REPAIR_POLICY in expected):
@@ -48,12 +52,12 @@ def _check_hooks(client: Client, configuration: str | None, expected: Collection
 
 
 def _check_with_settings(
-    client: Client, hooks: Mapping[str, RegisteredHook], answers: Mapping[str, Answer]
-) -> Iterator[Result]:
+    client: Client, hooks: Mapping[str, RegisteredHook], answers: Mapping[str, ProbeAnswer]
+) -> Iterator[CheckResult]:
     if not answers:
         # A failure even where every hook was skipped, or a run that proved nothing would pass.
-        yield Result(OPERATOR, Status.FAILED, "not proven: no hook answered to say where it is expected")
-        yield Result(STALE_WRITE, Status.SKIPPED, "no hook answered")
+        yield CheckResult(OPERATOR, Status.FAILED, "not proven: no hook answered to say where it is expected")
+        yield CheckResult(STALE_WRITE, Status.SKIPPED, "no hook answered")
         return
     mixed, server = check_configs(client, hooks[next(iter(answers))], answers.values())
     if mixed:
@@ -64,11 +68,11 @@ def _check_with_settings(
     result, account = check_operator(client, server)
     yield result
     if guard is None:
-        yield Result(STALE_WRITE, Status.SKIPPED, "the guard is turned off")
+        yield CheckResult(STALE_WRITE, Status.SKIPPED, "the guard is turned off")
     elif account is None:
-        yield Result(STALE_WRITE, Status.SKIPPED, "the guard does not know the operator")
+        yield CheckResult(STALE_WRITE, Status.SKIPPED, "the guard does not know the operator")
     elif mixed:
-        yield Result(STALE_WRITE, Status.SKIPPED, "the answer would depend on the replica")
+        yield CheckResult(STALE_WRITE, Status.SKIPPED, "the answer would depend on the replica")
     else:
         action, namespace = server.stale_write_action, server.operator_namespace
         yield check_stale_write(client, guard, action, namespace, account, server.enforce_on)

@@ -6,7 +6,8 @@ from urllib.parse import quote, urlsplit
 
 from certs.bundles import COLLECTIONS
 from gpulabels.keys import Labels
-from kubeio.client import Client, Json
+from kubeio.client import Client
+from kubeio.objects import Json
 
 _OURS = {"labelSelector": "app.kubernetes.io/name=gpuwarden"}
 _REQUIREMENTS = {

@@ -3,40 +3,40 @@
 from contextlib import suppress
 
 from gpuconfig.writers import any_of
-from gpuwarden.doctor.results import Result, Status
+from gpuwarden.doctor.results import CheckResult, Status
 from gpuwarden.objects.kinds import DEPLOYMENTS
 from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.find_operator import OWN_SELECTORS, find_operator
 from kubeio.client import Client
 from kubeio.errors import ApiError
-from webhook.probe import Answer
+from webhook.probe import ProbeAnswer
 
 OPERATOR = "operator"
 
 
-def check_operator(client: Client, server: Answer) -> tuple[Result, str | None]:
+def check_operator(client: Client, server: ProbeAnswer) -> tuple[CheckResult, str | None]:
     """Also returns the operator's service account, if the guard knows it as such."""
     source, expected = ClusterSource(client), server.operator_namespace
     found = find_operator(source).namespace or find_operator(source, expected).namespace
     if found is None:
         message = f"no GPU Operator was found, in {expected} or elsewhere: install it, or check your rights"
-        return Result(OPERATOR, Status.FAILED, message), None
+        return CheckResult(OPERATOR, Status.FAILED, message), None
     if found != expected:
         message = f"it runs in {found}, but gpuwarden expects {expected}: set operatorNamespace={found}"
-        return Result(OPERATOR, Status.FAILED, message), None
+        return CheckResult(OPERATOR, Status.FAILED, message), None
 
     accounts = _accounts(source, found)
     if not accounts:
         message = f"it is in {found}, but its Deployment was not found, so its service account is unconfirmed"
         usual = next((name for name in server.operator_accounts if "*" not in name), None)
-        return Result(OPERATOR, Status.WARNING, message), usual
+        return CheckResult(OPERATOR, Status.WARNING, message), usual
     known = any_of(server.operator_accounts)
     if account := next(filter(known.fullmatch, accounts), None):
-        return Result(OPERATOR, Status.OK, f"it runs in {found} as {account}"), account
+        return CheckResult(OPERATOR, Status.OK, f"it runs in {found} as {account}"), account
     message = (
         f"it runs in {found} as {accounts[0]}, which the guard does not know: add it to writers.operator"
     )
-    return Result(OPERATOR, Status.FAILED, message), None
+    return CheckResult(OPERATOR, Status.FAILED, message), None
 
 
 def _accounts(source: ClusterSource, namespace: str) -> list[str]:

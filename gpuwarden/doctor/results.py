@@ -12,7 +12,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     check: str
     status: Status
     message: str

@@ -5,7 +5,7 @@ from gpuconfig.rules import GuardRule
 from gpulabels.keys import Labels, is_deploy_key
 from gpuwarden.doctor.dry_runs import DRY_RUN, NODES, selected
 from gpuwarden.doctor.installation import RegisteredHook, as_selector
-from gpuwarden.doctor.results import Result, Status
+from gpuwarden.doctor.results import CheckResult, Status
 from kubeio.client import Client, PatchType
 from kubeio.errors import ApiError
 
@@ -19,17 +19,17 @@ def check_stale_write(
     action: Action,
     namespace: str,
     account: str,
-    enforce_on: Labels | None = None,
-) -> Result:
+    enforce_on: Labels,
+) -> CheckResult:
     user = f"system:serviceaccount:{namespace}:{account}"
     if action is Action.OFF:
-        return Result(STALE_WRITE, Status.SKIPPED, f"the rule {_RULE} is off")
+        return CheckResult(STALE_WRITE, Status.SKIPPED, f"the rule {_RULE} is off")
     if not _may_impersonate(client, namespace, account):
-        return Result(STALE_WRITE, Status.SKIPPED, f"you may not impersonate {user}")
+        return CheckResult(STALE_WRITE, Status.SKIPPED, f"you may not impersonate {user}")
     guarded = guard.selector("objectSelector")
-    inside = _deploy_label(client, ",".join(filter(None, [guarded, as_selector(enforce_on or {})])))
+    inside = _deploy_label(client, ",".join(filter(None, [guarded, as_selector(enforce_on)])))
     if not (target := inside or (_deploy_label(client, guarded) if enforce_on else None)):
-        return Result(STALE_WRITE, Status.SKIPPED, "no guarded node has a deploy label to overwrite")
+        return CheckResult(STALE_WRITE, Status.SKIPPED, "no guarded node has a deploy label to overwrite")
 
     node, key, live = target
     subject = f"the operator's overwrite of {key} on {node}"
@@ -44,15 +44,17 @@ def check_stale_write(
     except ApiError as error:
         # The chart's policy refuses in the same words, but only a webhook's refusal begins like this.
         if str(error).startswith(f'admission webhook "{guard.name}" denied the request: [{_RULE}]'):
-            return Result(STALE_WRITE, Status.OK, f"the webhook refused {subject} with {error.status}")
-        return Result(STALE_WRITE, Status.FAILED, f"{subject} was refused, but not by the webhook: {error}")
+            return CheckResult(STALE_WRITE, Status.OK, f"the webhook refused {subject} with {error.status}")
+        return CheckResult(
+            STALE_WRITE, Status.FAILED, f"{subject} was refused, but not by the webhook: {error}"
+        )
     warnings = response.headers.getlist("Warning")
     if any(f'"gpuwarden: [{_RULE}]' in warning for warning in warnings):
         if action is Action.WARN or not inside:
             why = "the rule is set to warn" if action is Action.WARN else "that node is outside enforceOn"
-            return Result(STALE_WRITE, Status.OK, f"the webhook warned of {subject}, as {why}")
-        return Result(STALE_WRITE, Status.FAILED, f"the webhook only warned of {subject}")
-    return Result(STALE_WRITE, Status.FAILED, f"{subject} passed without a word from the webhook")
+            return CheckResult(STALE_WRITE, Status.OK, f"the webhook warned of {subject}, as {why}")
+        return CheckResult(STALE_WRITE, Status.FAILED, f"the webhook only warned of {subject}")
+    return CheckResult(STALE_WRITE, Status.FAILED, f"{subject} passed without a word from the webhook")
 
 
 def _may_impersonate(client: Client, namespace: str, account: str) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from gpuconfig.cluster_policy import ClusterPolicy
 from gpuwarden.objects.pod import OperandPod
 from gpuwarden.objects.pod_status import Symptom
 
@@ -48,9 +47,3 @@ class Cures:
             previous = ["--previous"] if trouble.symptom is Symptom.CRASH_LOOP and trouble.restarts else []
             return self.kubectl("logs", "-n", self.namespace, pod.name, "-c", trouble.container, *previous)
         return self.kubectl("describe", "pod", "-n", self.namespace, pod.name)
-
-    def mixed_strategy(self, policy: ClusterPolicy | None) -> str:
-        """It renames the MIG resources of every node, so no finding offers it."""
-        name = policy.name if policy else "cluster-policy"
-        patch = '{"spec":{"mig":{"strategy":"mixed"}}}'
-        return self.kubectl("patch", "clusterpolicies.nvidia.com", name, "--type=merge", "-p", patch)

@@ -14,9 +14,8 @@ from gpuconfig.catalog import Catalog
 from gpuconfig.cluster_policy import SECTION_OF, ClusterPolicy, runs, workload_of
 from gpuconfig.mig_layouts import Entries, variants_for
 from gpuconfig.settings.config import Config
-from gpulabels.deploy import Pause
 from gpulabels.keys import MIG_CONFIG, deploy_key
-from gpulabels.managers import announced_changes
+from gpulabels.managers import Pause, announced_changes
 from gpulabels.mig import Model
 from gpulabels.operands import OPERANDS_OF, WAITERS_OF, is_on
 from gpuwarden.fleet.clock import Clock
@@ -24,7 +23,7 @@ from gpuwarden.fleet.cures import Cures
 from gpuwarden.fleet.gpu_counts import Supply, supply_of
 from gpuwarden.fleet.operand_chain import NEEDS, Chain, trace
 from gpuwarden.fleet.pauses import Hold, holds_on, stuck_pauses
-from gpuwarden.objects import kinds as resources
+from gpuwarden.objects import kinds
 from gpuwarden.objects.kinds import Resource
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import OperandPod, Workload
@@ -60,11 +59,9 @@ class Fleet:
         self._records = records
         self._now = now
         self.config = config or Config()
-        self.nodes: list[Node] = [node for node in records.get(resources.NODES, ()) if node.is_gpu_node]
+        self.nodes: list[Node] = [node for node in records.get(kinds.NODES, ()) if node.is_gpu_node]
         self.held_before_discovery: list[Node] = [
-            node
-            for node in records.get(resources.NODES, ())
-            if node.has_startup_taint and not node.is_gpu_node
+            node for node in records.get(kinds.NODES, ()) if node.has_startup_taint and not node.is_gpu_node
         ]
         """They have the start-up taint, which may be what keeps Node Feature Discovery from finding GPUs."""
         self.pools = 0
@@ -81,12 +78,12 @@ class Fleet:
 
     def pods_on(self, names: set[str]) -> tuple[dict[str, list[OperandPod]] | None, str]:
         """The operator's pods on each of these nodes, or None and the reason."""
-        if (pods := self.records(resources.PODS)) is None:
+        if (pods := self.records(kinds.PODS)) is None:
             return None, self.operator.problem or "the operator's pods are not known"
         return by_node(pods, names), ""
 
     def pods_in(self, namespace: str) -> Sequence[OperandPod]:
-        return (self.records(resources.PODS) or ()) if namespace == self.operator.namespace else ()
+        return (self.records(kinds.PODS) or ()) if namespace == self.operator.namespace else ()
 
     def workloads_on(self, names: set[str]) -> dict[str, list[Workload]] | None:
         """The pods of every namespace on these nodes, or None if they are not known."""
@@ -106,7 +103,7 @@ class Fleet:
 
     @cached_property
     def catalog(self) -> Catalog:
-        policies, maps = self.records(resources.POLICIES), self.records(resources.CONFIG_MAPS)
+        policies, maps = self.records(kinds.POLICIES), self.records(kinds.CONFIG_MAPS)
         doubt = "ClusterPolicy could not be read" if policies is None else ""
         return Catalog(ClusterPolicy.active(policies or ()), dict(maps or ()).get, doubt, maps is not None)
 
@@ -191,10 +188,10 @@ class Fleet:
 
     @property
     def daemon_sets(self) -> Sequence[DaemonSet]:
-        return self.records(resources.DAEMON_SETS) or ()
+        return self.records(kinds.DAEMON_SETS) or ()
 
     def drivers_of(self, node: Node) -> list[Driver]:
-        drivers: Sequence[Driver] = self.records(resources.DRIVERS) or ()
+        drivers: Sequence[Driver] = self.records(kinds.DRIVERS) or ()
         return [
             each for each in drivers if not each.is_fallback and has_labels(each.selector, node.all_labels)
         ]
@@ -204,7 +201,7 @@ class Fleet:
         policy = self.catalog.policy
         if policy is None or dig(policy.spec, "driver", "useNvidiaDriverCRD") is not True:
             return False
-        drivers: Sequence[Driver] | None = self.records(resources.DRIVERS)
+        drivers: Sequence[Driver] | None = self.records(kinds.DRIVERS)
         return drivers is not None and not any(has_labels(each.selector, node.all_labels) for each in drivers)
 
     def layouts_of(self, node: Node) -> list[Entries]:
@@ -218,7 +215,7 @@ class Fleet:
     def supplies(self) -> dict[str, Supply]:
         # Under DRA a node has no resource of its own.
         bare = {node.name for node in self.nodes if not any((node.allocatable or {}).values())}
-        slices = self.records(resources.SLICES) if bare else ()
+        slices = self.records(kinds.SLICES) if bare else ()
         slices_of = by_node(slices or (), bare)
         supplies = {}
         for node in self.nodes:

@@ -9,9 +9,9 @@ from gpulabels import keys
 from gpulabels.agent import COUNT_LABEL
 from gpulabels.keys import Labels, number_in
 from gpulabels.mig import INVALID, Model, as_published, published_profiles
-from gpulabels.resources import MIG_PREFIX, SHARED_SUFFIX, WHOLE_GPU, is_gpu_resource
+from gpulabels.resources import DRA_DRIVER, MIG_PREFIX, SHARED_SUFFIX, WHOLE_GPU, is_gpu_resource
 from gpuwarden.objects.node import Node
-from gpuwarden.objects.records import DRA_DRIVER, Slice
+from gpuwarden.objects.records import Slice
 
 
 @dataclass(frozen=True)

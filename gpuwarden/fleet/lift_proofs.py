@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import msgspec
 
 from gpuconfig.cluster_policy import ClusterPolicy, runs
-from gpulabels.deploy import DeployValue, Pause, paused_keys
+from gpulabels.deploy import DeployValue, paused_keys
 from gpulabels.keys import CC_MODE, CC_MODE_STATE, UPGRADE_STATE, deploy_key
-from gpulabels.managers import FAILED, MANAGERS, announced_changes
+from gpulabels.managers import FAILED, MANAGERS, Pause, announced_changes
 from gpulabels.operands import PRE_INSTALLED, is_on, setting_of
 from gpulabels.upgrade import STATES_UNDER_WAY
 from gpuwarden.fleet.pauses import Owner, holds_on
@@ -20,13 +20,6 @@ from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import OperandPod
 from kubeio.objects import dig, listed
 
-# The operands whose pods each manager runs in.
-_HOSTS: Mapping[Pause, tuple[str, ...]] = {
-    Pause.MIG: ("mig-manager",),
-    Pause.VGPU: ("vgpu-device-manager",),
-    Pause.CC: ("cc-manager",),
-    Pause.DRIVER: ("driver", "vgpu-manager", "vfio-manager"),
-}
 _CONFIDENTIAL_HOST = tuple(
     f"feature.node.kubernetes.io/cpu-security.{kind}.enabled" for kind in ("tdx", "sev.snp")
 )
@@ -69,7 +62,7 @@ def _common_doubt(pause: Pause, scene: Scene) -> str:
         return "the node is not Ready, so the status of its pods may be out of date"
     if any(pod.is_terminating for pod in scene.pods_of(pause)):
         return f"a pod of the {pause.owner} is terminating"
-    for host in _HOSTS[pause]:
+    for host in MANAGERS[pause].hosts:
         if others := DeployValue.parse(node.labels.get(deploy_key(host), "")).pauses - {pause}:
             return f"{min(others)} holds {host}, so the {pause.owner} will be back"
     if (state := node.labels.get(UPGRADE_STATE)) in STATES_UNDER_WAY:

@@ -9,8 +9,7 @@ from gpuconfig.outcomes import Severity
 from gpulabels import keys
 from gpulabels.agent import HEALTHY_CONDITION
 from gpulabels.controller import HARD, OWN_TAINTS, SOFT, STARTUP_TAINT
-from gpulabels.deploy import Pause
-from gpulabels.managers import FAILED, MANAGERS
+from gpulabels.managers import FAILED, MANAGERS, Pause
 from gpulabels.mig import INVALID, published_profiles
 from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH, WORKLOAD_OPERANDS
 from gpulabels.upgrade import STATES_UNDER_WAY, UPGRADE_FAILED
@@ -33,7 +32,7 @@ _TAINTS_OF_REMOVAL = (
 )
 
 
-class State(StrEnum):
+class NodeState(StrEnum):
     """From the best to the worst."""
 
     SERVING = "serving"
@@ -52,7 +51,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Service:
-    state: State
+    state: NodeState
     supply: Supply
     cause: str = ""
     """Short, and the same for all the nodes that share it. Empty for a node that serves all of its GPUs."""
@@ -65,7 +64,7 @@ class Service:
 
     @property
     def serves(self) -> bool:
-        return self.is_open and self.state in (State.SERVING, State.PARTLY_SERVING)
+        return self.is_open and self.state in (NodeState.SERVING, NodeState.PARTLY_SERVING)
 
 
 def service_of(node: Node, fleet: Fleet) -> Service:
@@ -79,23 +78,23 @@ def services_of(fleet: Fleet, problems: Iterable[Problem]) -> dict[str, Service]
     """By node, with the causes that only a check has found."""
     services = {node.name: service_of(node, fleet) for node in fleet.nodes}
     for each in problems:
-        if each.cause and services[each.name].state in (State.UPGRADING, State.PAUSED):
+        if each.cause and services[each.name].state in (NodeState.UPGRADING, NodeState.PAUSED):
             services[each.name] = replace(services[each.name], cause=each.cause)
     return services
 
 
-def _with_closure(node: Node, state: State, cause: str) -> tuple[State, str]:
+def _with_closure(node: Node, state: NodeState, cause: str) -> tuple[NodeState, str]:
     """A fault of the node's own stays its state, since reopening would not cure that."""
     how = seems_closed_by(node)
     closed = f"the controller has closed it{f' with only {SOFT}' if how == SOFT else ''}"
-    if how and state is State.FAILED:
+    if how and state is NodeState.FAILED:
         return state, f"{cause}, and {closed}"
-    if how == SOFT and state is State.SERVING:
+    if how == SOFT and state is NodeState.SERVING:
         return state, closed
-    if how not in ("", SOFT) and state in (State.SERVING, State.CORDONED):
-        return State.CLOSED, closed
-    if state is State.SERVING and HARD in effects_of(node, STARTUP_TAINT):
-        return State.CLOSED, "it still has the start-up taint"
+    if how not in ("", SOFT) and state in (NodeState.SERVING, NodeState.CORDONED):
+        return NodeState.CLOSED, closed
+    if state is NodeState.SERVING and HARD in effects_of(node, STARTUP_TAINT):
+        return NodeState.CLOSED, "it still has the start-up taint"
     return state, cause
 
 
@@ -118,33 +117,37 @@ def is_cordoned_on_purpose(node: Node, fleet: Fleet) -> bool:
     return (node.is_cordoned and not by_driver_manager and not by_upgrade) or _is_leaving(node)
 
 
-def _out_of_service(node: Node, fleet: Fleet) -> tuple[State, str] | None:
+def _out_of_service(node: Node, fleet: Fleet) -> tuple[NodeState, str] | None:
     """What holds whatever the node's resources say."""
     if node.has_failed:
         return (
-            State.FAILED,
+            NodeState.FAILED,
             f"a GPU has failed ({node.conditions[HEALTHY_CONDITION].reason or 'GPUHealthy is False'})",
         )
     broken = _broken_link(node, fleet)
     if is_upgrading(node):
         return (
-            State.UPGRADING,
+            NodeState.UPGRADING,
             f"its driver upgrade is stalled: {broken}" if broken else "its driver is being upgraded",
         )
     if is_cordoned_on_purpose(node, fleet):
-        return State.CORDONED, "it is being removed" if _is_leaving(node) else "it is cordoned"
+        return NodeState.CORDONED, "it is being removed" if _is_leaving(node) else "it is cordoned"
     is_unaffected = fleet.supplies[node.name].is_complete and not node.is_cordoned
     # A MIG change may reboot the node, which does not take longer than the grace.
     stays_down = not node.is_ready and not fleet.clock.is_recent(node.started)
     if (managers := fleet.managers_at_work(node)) and not is_unaffected and not stays_down:
-        return State.PAUSED, broken or _change(managers[0], node, fleet)
+        return NodeState.PAUSED, broken or _change(managers[0], node, fleet)
     if not node.is_ready:
         if not fleet.supplies[node.name].resources and (why := _opted_out(node, fleet)):
-            return State.OPTED_OUT, why
+            return NodeState.OPTED_OUT, why
         is_starting = fleet.clock.is_recent(node.created)
-        return (State.STARTING, "it is starting") if is_starting else (State.NOT_SERVING, "it is not Ready")
+        return (
+            (NodeState.STARTING, "it is starting")
+            if is_starting
+            else (NodeState.NOT_SERVING, "it is not Ready")
+        )
     if node.is_cordoned:
-        return State.NOT_SERVING, known_fault(node, fleet) or "it is cordoned"
+        return NodeState.NOT_SERVING, known_fault(node, fleet) or "it is cordoned"
     return None
 
 
@@ -156,21 +159,21 @@ def _change(manager: Pause, node: Node, fleet: Fleet) -> str:
     return f"the {manager.owner} is at work"
 
 
-def _by_supply(node: Node, supply: Supply, fleet: Fleet) -> tuple[State, str]:
+def _by_supply(node: Node, supply: Supply, fleet: Fleet) -> tuple[NodeState, str]:
     if supply.is_complete:
         links = (link for link in fleet.chains.get(node.name, Chain()).broken if link.stops_new_jobs)
-        return next(((State.DEGRADED, link.brief) for link in links), (State.SERVING, ""))
+        return next(((NodeState.DEGRADED, link.brief) for link in links), (NodeState.SERVING, ""))
     if not supply.resources and not has_lost_nfd_label(node, fleet) and (why := _opted_out(node, fleet)):
-        return State.OPTED_OUT, why
+        return NodeState.OPTED_OUT, why
     fault, chain = known_fault(node, fleet), fleet.chains.get(node.name, Chain())
     if supply.resources is None:
         return (
-            (State.NOT_SERVING, fault)
+            (NodeState.NOT_SERVING, fault)
             if _broken_link(node, fleet)
-            else (State.UNKNOWN, "its resources are not known")
+            else (NodeState.UNKNOWN, "its resources are not known")
         )
     if not _broken_link(node, fleet) and (chain.may_offer_soon or fleet.clock.is_recent(node.started)):
-        return State.STARTING, fault or "it is starting"
+        return NodeState.STARTING, fault or "it is starting"
     if supply.resources:
         names = (*supply.resources, *supply.shortfall)
         has_withdrawn = any(node.capacity.get(name, 0) > supply.resources.get(name, 0) for name in names)
@@ -179,10 +182,10 @@ def _by_supply(node: Node, supply: Supply, fleet: Fleet) -> tuple[State, str]:
             if has_withdrawn
             else "the driver lists too few"
         )
-        return State.PARTLY_SERVING, _broken_link(node, fleet) or cause
+        return NodeState.PARTLY_SERVING, _broken_link(node, fleet) or cause
     if not fault and workload_of(node.labels, fleet.catalog.policy) == VM_PASSTHROUGH:
-        return State.OPTED_OUT, "it passes its GPUs through to VMs"
-    return State.NOT_SERVING, fault or _last_guess(node, fleet)
+        return NodeState.OPTED_OUT, "it passes its GPUs through to VMs"
+    return NodeState.NOT_SERVING, fault or _last_guess(node, fleet)
 
 
 def _opted_out(node: Node, fleet: Fleet) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpulabels.keys import deploy_key
+from gpulabels.managers import MANAGERS
 from gpulabels.operands import WAITERS_OF, setting_of
 from gpuwarden.fleet.clock import Clock
 from gpuwarden.objects.node import Node
@@ -42,7 +43,7 @@ _VALIDATORS = tuple(WAITERS_OF)
 PLUGINS = ("device-plugin", "dra-driver", "sandbox-device-plugin", "kata-sandbox-device-plugin")
 NEEDED_FOR_GPUS = frozenset(name for plugin in PLUGINS for name in (plugin, *NEEDS[plugin]))
 # Their pods stay while they change a node, and the others' do not work then.
-_MANAGERS = ("driver", "mig-manager", "vgpu-device-manager", *_VM_HOST)
+_MANAGERS = frozenset(host for manager in MANAGERS.values() for host in manager.hosts)
 # No GPU on offer depends on these.
 _MONITORS = frozenset(("dcgm", "dcgm-exporter", "node-status-exporter", "dcgm-dra", "dcgm-exporter-dra"))
 # No earlier link can cause these.

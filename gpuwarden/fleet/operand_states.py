@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpuconfig.cluster_policy import ClusterPolicy
-from gpuconfig.cluster_policy import workload_of as workload_of
-from gpulabels.deploy import DeployValue, Pause
-from gpulabels.keys import DEPLOY_PREFIX, GPU_PRESENT, MIG_CAPABLE, Labels, deploy_key
+from gpuconfig.cluster_policy import ClusterPolicy, workload_of
+from gpulabels.deploy import DeployValue
+from gpulabels.keys import DEPLOY_PREFIX, DRA_OPERANDS, GPU_PRESENT, MIG_CAPABLE, Labels, deploy_key
+from gpulabels.managers import Pause
 from gpulabels.operands import (
     ALL_OPERANDS,
-    DRA_OPERANDS,
     OPERANDS,
     OPERANDS_OF,
     PRE_INSTALLED,
@@ -20,7 +19,7 @@ from gpulabels.operands import (
     setting_of,
 )
 from gpuwarden.objects.pod import OperandPod
-from webhook.findings import shown
+from kubeio.logs import shown
 
 DOES_NOT_APPLY = "does not apply"
 _NOT_SET = "the operator has not set it"

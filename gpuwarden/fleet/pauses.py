@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from gpulabels.agent import STUCK_CONDITION
-from gpulabels.deploy import DeployValue, Pause, paused_keys
+from gpulabels.deploy import DeployValue, paused_keys
 from gpulabels.keys import CC_MODE, CC_MODE_STATE, DEPLOY_PREFIX, Labels, deploy_key
-from gpulabels.managers import MANAGERS
+from gpulabels.managers import MANAGERS, Pause
 from gpuwarden.fleet.clock import Clock
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import OperandPod

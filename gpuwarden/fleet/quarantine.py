@@ -7,10 +7,11 @@ import msgspec
 
 from gpulabels.agent import HEALTHY_CONDITION, HEARTBEAT_SECONDS
 from gpulabels.controller import COMPONENT, HARD, QUARANTINE_TAINT, SOFT, WAS_CORDONED_ANNOTATION
-from gpulabels.deploy import Pause, paused_keys
+from gpulabels.deploy import paused_keys
 from gpulabels.keys import UPGRADE_STATE
+from gpulabels.managers import Pause
 from gpulabels.upgrade import SKIP_LABEL, STATES_UNDER_WAY, UPGRADE_FAILED, UPGRADE_REQUIRED
-from gpuwarden.objects.controller_record import ledger_of, why_unreadable
+from gpuwarden.objects.controller_record import record_on, why_unreadable
 from gpuwarden.objects.node import Node
 from kubeio.objects import Json, dig
 
@@ -32,7 +33,7 @@ def effects_of(node: Node, key: str) -> list[str]:
 
 def has_our_cordon(node: Node) -> bool:
     """Whoever uncordons and cordons again takes the field over."""
-    closure = ledger_of(node).closed
+    closure = record_on(node).closed
     is_laid = closure.method == CORDON if closure else bool(why_unreadable(node))
     return is_laid and node.is_cordoned and node.cordoned_by == (COMPONENT,)
 
@@ -47,18 +48,18 @@ def closed_by(node: Node) -> str:
 
 def is_closed(node: Node) -> bool:
     """Also a node whose taint someone has removed, since the controller puts that back."""
-    closure = ledger_of(node).closed
+    closure = record_on(node).closed
     return bool(closed_by(node)) or (closure is not None and closure.method != CORDON)
 
 
 def awaits_release(node: Node) -> bool:
-    closure = ledger_of(node).closed
+    closure = record_on(node).closed
     return is_closed(node) and closure is not None and (closure.is_repeat or closure.method == CORDON)
 
 
 def seems_closed_by(node: Node) -> str:
     """For reading only. A cordon counts without `managedFields`, which kubectl leaves out of a file."""
-    closure = ledger_of(node).closed
+    closure = record_on(node).closed
     may_be_ours = closure and closure.method == CORDON and node.is_cordoned and not node.cordoned_by
     return CORDON if may_be_ours else closed_by(node)
 
@@ -67,7 +68,7 @@ def describe_closure(node: Node) -> str:
     """Empty for an open node."""
     if not (how := seems_closed_by(node)):
         return ""
-    closure = ledger_of(node).closed
+    closure = record_on(node).closed
     means = "a cordon" if how == CORDON else f"a {how} taint"
     if closure is None:
         return f"the controller has closed it with {means}"
@@ -81,13 +82,13 @@ def taints_patch(node: Node, without: Collection[str], added: Json | None = None
 
 
 def reopening_patch(node: Node, now: datetime) -> Json:
-    patch = {} if why_unreadable(node) else ledger_of(node).patch(closed=None, reopened_at=now)
+    patch = {} if why_unreadable(node) else record_on(node).patch(closed=None, reopened_at=now)
     return merged(patch, lifting_patch(node, [QUARANTINE_TAINT]))
 
 
 def forgiving_patch(node: Node) -> Json:
     """Lets the controller reopen a node that it held for failing twice, once that node is healthy."""
-    closure = (ledger := ledger_of(node)).closed
+    closure = (ledger := record_on(node)).closed
     if closure is None or not closure.is_repeat:
         return {}
     return ledger.patch(closed=msgspec.structs.replace(closure, is_repeat=False))

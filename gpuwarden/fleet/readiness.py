@@ -18,8 +18,8 @@ from gpuwarden.fleet.lift_proofs import is_ready
 from gpuwarden.fleet.node_state import is_upgrading
 from gpuwarden.fleet.operand_chain import PLUGINS
 from gpuwarden.objects.node import Node
+from kubeio.logs import shown
 from kubeio.objects import dig
-from webhook.findings import shown
 
 _DRIVER_OF = {CONTAINER: "driver", VM_PASSTHROUGH: "vfio-manager", VM_VGPU: "vgpu-manager"}
 

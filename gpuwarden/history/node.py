@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from gpuwarden.history.setters import Label, labels_of
-from gpuwarden.history.timeline import Entry, timeline
+from gpuwarden.history.timeline import TimelineEntry, timeline
 from gpuwarden.history.times import in_json, in_words
 from gpuwarden.views.terminal import plain, say, table
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from kubeio.events import NODE_EVENTS
+from kubeio.logs import shown
 from kubeio.objects import Json
-from webhook.findings import shown
 
 _NODE_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _LEAST_WIDTH_BESIDE_KEYS = 36
@@ -27,7 +27,7 @@ class NoHistoryError(Exception):
 class History:
     node: str
     exists: bool
-    events: list[Entry]
+    events: list[TimelineEntry]
     why_no_events: str
     """Empty if the Events could be read."""
     labels: list[Label]
@@ -99,7 +99,7 @@ def print_history(console: Console, history: History) -> None:
         _print_labels(console, history.labels)
 
 
-def _print_events(console: Console, entries: list[Entry]) -> None:
+def _print_events(console: Console, entries: list[TimelineEntry]) -> None:
     """Not a table, whose last column would be too narrow for a message."""
     for entry in entries:
         notes = [f"(the last of {entry.times})"] if entry.times > 1 else []

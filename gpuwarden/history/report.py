@@ -8,7 +8,8 @@ from gpuwarden.history.times import in_json
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from kubeio.objects import Json, mapping
-from webhook.recording.counts import CONFIG_MAP, Row, UnreadableCountsError, decode, rows_since
+from kubeio.stored import UnreadableError
+from webhook.recording.counts import CONFIG_MAP, Row, decode, rows_since
 
 _NOT_KEPT = "The webhook keeps it while recording.counts is on and serve has --namespace"
 _STRENGTH: dict[str, int] = {outcome: rank for rank, outcome in enumerate(Outcome)}
@@ -43,7 +44,7 @@ def read_report(client: Client, namespace: str | None, since: timedelta, now: da
     namespace = config_map["metadata"]["namespace"]
     try:
         counts = decode(mapping(config_map, "data"))
-    except UnreadableCountsError as error:
+    except UnreadableError as error:
         raise NoReportError(f"cannot read the ConfigMap {namespace}/{CONFIG_MAP}: {error}") from error
     if counts is None:
         raise NoReportError(f"the ConfigMap {namespace}/{CONFIG_MAP} is still empty; read the webhook's log")

@@ -11,7 +11,7 @@ _OURS = "gpuwarden-"
 _NANOSECONDS = re.compile(r"\.([0-9a-f]{16})$")
 
 
-class Entry(NamedTuple):
+class TimelineEntry(NamedTuple):
     time: datetime
     source: str
     type: str
@@ -23,10 +23,10 @@ class Entry(NamedTuple):
     """Of a node that had the same name, and has been deleted."""
 
 
-def timeline(events: Iterable[Json], node: Json | None, *, all_sources: bool) -> list[Entry]:
+def timeline(events: Iterable[Json], node: Json | None, *, all_sources: bool) -> list[TimelineEntry]:
     wanted = (event for event in events if all_sources or _source(event).startswith(_OURS))
     return [
-        Entry(
+        TimelineEntry(
             _time(event),
             _source(event),
             event.get("type") or "Normal",

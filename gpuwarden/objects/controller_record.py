@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from gpulabels.controller import LEDGER_ANNOTATION
+from gpulabels.controller import RECORD_ANNOTATION
 from gpuwarden.objects.node import Node
 from kubeio.logs import shorten
 from kubeio.objects import Json
+from kubeio.stored import UnreadableError, read_stored
 
 _VERSION = 1
 
@@ -41,7 +42,7 @@ class Lift(_Entry, frozen=True):
     pause: str
 
 
-class Ledger(_Entry, frozen=True):
+class ControllerRecord(_Entry, frozen=True):
     version: int
     closed: Closure | None = None
     reopened_at: Moment | None = None
@@ -52,33 +53,26 @@ class Ledger(_Entry, frozen=True):
     def patch(self, **changes: object) -> Json:
         """The part of a node's merge patch that stores this ledger, with these fields changed."""
         text = msgspec.json.encode(msgspec.structs.replace(self, **changes)).decode()
-        return {"metadata": {"annotations": {LEDGER_ANNOTATION: text}}}
+        return {"metadata": {"annotations": {RECORD_ANNOTATION: text}}}
 
 
-class _Versioned(msgspec.Struct):
-    version: int
+EMPTY = ControllerRecord(_VERSION)
 
 
-EMPTY = Ledger(_VERSION)
-
-
-def ledger_of(node: Node) -> Ledger:
+def record_on(node: Node) -> ControllerRecord:
     """Empty too where it cannot be read, so ask `why_unreadable` before you write one."""
-    return _read(node.annotations.get(LEDGER_ANNOTATION))[0]
+    return _read(node.annotations.get(RECORD_ANNOTATION))[0]
 
 
 def why_unreadable(node: Node) -> str:
-    return _read(node.annotations.get(LEDGER_ANNOTATION))[1]
+    return _read(node.annotations.get(RECORD_ANNOTATION))[1]
 
 
 @lru_cache(maxsize=8192)
-def _read(text: str | None) -> tuple[Ledger, str]:
+def _read(text: str | None) -> tuple[ControllerRecord, str]:
     if text is None:
         return EMPTY, ""
     try:
-        if (version := msgspec.json.decode(text, type=_Versioned).version) == _VERSION:
-            return msgspec.json.decode(text, type=Ledger), ""
-        cause = f"it has version {version}, and this release reads {_VERSION}"
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        cause = str(error)
-    return EMPTY, f"the annotation {LEDGER_ANNOTATION} cannot be read: {shorten(cause, 120)}"
+        return read_stored(text, ControllerRecord, _VERSION), ""
+    except UnreadableError as error:
+        return EMPTY, f"the annotation {RECORD_ANNOTATION} cannot be read: {shorten(str(error), 120)}"

@@ -8,8 +8,8 @@ from typing import Any, Self
 from gpuconfig.gpu_pods import uses_gpus
 from gpuconfig.writers import PAUSE_OF, WriterTable
 from gpulabels.agent import HEALTHY_LABEL
-from gpulabels.deploy import Pause
 from gpulabels.keys import DEPLOY_PREFIX, Labels
+from gpulabels.managers import Pause
 from gpuwarden.objects.pod_spec import Shape, shape_of
 from gpuwarden.objects.pod_status import Trouble, pull_failures_of, ready_since_of, trouble_of
 from kubeio.objects import Json, dig, listed, mapping, moment

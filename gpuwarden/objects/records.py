@@ -8,15 +8,14 @@ from typing import Any, Self
 from gpuconfig.configmaps import Offer, offer_of
 from gpuconfig.settings.config import Config
 from gpulabels.keys import GPU_PRESENT, Labels
-from gpuwarden.objects import kinds as resources
+from gpulabels.resources import DRA_DRIVER
+from gpuwarden.objects import kinds
 from gpuwarden.objects.kinds import Resource
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import MPS_CAPABLE, REQUIRED_TERMS, OperandPod, operand_of
 from gpuwarden.objects.pool_template import Template
 from gpuwarden.objects.selectors import has_labels, selects
 from kubeio.objects import Json, dig, listed, mapping
-
-DRA_DRIVER = "gpu.nvidia.com"
 
 
 @dataclass(frozen=True)
@@ -113,18 +112,18 @@ def _name(item: Json) -> str:
 
 
 _CUTS: Mapping[Resource, Callable[[Json], Any]] = {
-    resources.NODES: Node.of,
-    resources.CONFIG_MAPS: _named_offer,
-    resources.DAEMON_SETS: DaemonSet.of,
-    resources.DRIVERS: Driver.of,
-    resources.SLICES: Slice.of,
-    resources.BUDGETS: Budget.of,
-    **{resource: partial(Template.of, resource) for resource in resources.TEMPLATES},
+    kinds.NODES: Node.of,
+    kinds.CONFIG_MAPS: _named_offer,
+    kinds.DAEMON_SETS: DaemonSet.of,
+    kinds.DRIVERS: Driver.of,
+    kinds.SLICES: Slice.of,
+    kinds.BUDGETS: Budget.of,
+    **{resource: partial(Template.of, resource) for resource in kinds.TEMPLATES},
 }
 
 
 def record_of(resource: Resource, item: Json, config: Config) -> Any:
     """None for an object that no check needs. One of a kind that has no record of its own stays whole."""
-    if resource is resources.PODS:
+    if resource is kinds.PODS:
         return OperandPod.of(item, config.writer_table)
     return _CUTS[resource](item) if resource in _CUTS else item

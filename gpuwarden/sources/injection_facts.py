@@ -8,7 +8,7 @@ from functools import cache
 from pydantic import ValidationError
 
 from gpuconfig.settings.config import Config
-from gpuwarden.objects import kinds as resources
+from gpuwarden.objects import kinds
 from gpuwarden.objects.kinds import Source
 from kubeio.documents import DocumentError, load_document
 from kubeio.errors import ApiError
@@ -42,21 +42,21 @@ def read_injection_facts(source: Source, given: Config, if_allowed: IfAllowed) -
     opted_in: list[str] = []
     limit_ranges: dict[str, list[Bounds]] = {}
     with if_allowed("preflight"):
-        labelled = source.items(resources.NAMESPACES, labels=f"{PREFLIGHT_KEY}={OPTED_IN}")
+        labelled = source.items(kinds.NAMESPACES, labels=f"{PREFLIGHT_KEY}={OPTED_IN}")
         opted_in = sorted(str(dig(each, "metadata", "name")) for each in labelled)
     with if_allowed("whether a LimitRange rules preflight out"):
-        for each in source.items(resources.LIMIT_RANGES) if opted_in else ():
+        for each in source.items(kinds.LIMIT_RANGES) if opted_in else ():
             with suppress(QuantityError, AttributeError, TypeError):
                 limit_ranges.setdefault(str(dig(each, "metadata", "namespace")), []).append(Bounds.of(each))
 
     def claims() -> Iterator[Json]:
         with if_allowed("whether pods with claims missed their preflight"):
-            for resource in (resources.CLAIMS, resources.CLAIM_TEMPLATES, resources.DEVICE_CLASSES):
+            for resource in (kinds.CLAIMS, kinds.CLAIM_TEMPLATES, kinds.DEVICE_CLASSES):
                 for item in source.items(resource):
                     yield {"kind": resource.kind, "metadata": item.get("metadata"), "spec": item.get("spec")}
 
     finder = cache(lambda: finder_among(claims()))
-    saved = () if source.is_live else source.items(resources.PODS)
+    saved = () if source.is_live else source.items(kinds.PODS)
     return InjectionFacts(
         _webhooks_config(source, given),
         opted_in,
@@ -71,7 +71,7 @@ def _webhooks_config(source: Source, given: Config) -> Config | None:
     if "injection" in given.model_fields_set:
         return given
     with suppress(ApiError, DocumentError, ValidationError):
-        maps = source.items(resources.CONFIG_MAPS, labels=_WEBHOOKS_CONFIG)
+        maps = source.items(kinds.CONFIG_MAPS, labels=_WEBHOOKS_CONFIG)
         texts = {text for each in maps if isinstance(text := dig(each, "data", "config.yaml"), str)}
         if len(texts) == 1:
             return Config.model_validate(load_document(texts.pop().encode(errors="replace")))

@@ -12,21 +12,22 @@ from gpuconfig.cluster_policy import ClusterPolicy
 from gpuconfig.configmaps import Offer
 from gpuconfig.settings.config import Config
 from gpulabels.agent import HEALTHY_LABEL
+from gpulabels.resources import DRA_DRIVER
 from gpuwarden.fleet.clock import Clock
 from gpuwarden.fleet.cures import Cures
 from gpuwarden.fleet.fleet import Fleet, by_node
 from gpuwarden.fleet.operand_chain import Chain
 from gpuwarden.fleet.pauses import Hold
-from gpuwarden.objects import kinds as resources
+from gpuwarden.objects import kinds
 from gpuwarden.objects.kinds import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, Resource, Source
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import AGENT_SELECTOR, OperandPod, Workload
-from gpuwarden.objects.records import DRA_DRIVER, record_of
+from gpuwarden.objects.records import record_of
 from gpuwarden.sources.files import SavedSource
 from gpuwarden.sources.find_controller import installed_controllers
 from gpuwarden.sources.find_operator import OperatorPlace, find_operator
 from gpuwarden.sources.injection_facts import InjectionFacts, read_injection_facts
-from gpuwarden.sources.target import Target
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.errors import ApiError
 from kubeio.logs import shorten
 from kubeio.objects import Json, dig, listed, moment
@@ -42,7 +43,7 @@ _OF_THE_OPERATOR = {
     CONFIG_MAPS: "the operator's ConfigMaps",
     DAEMON_SETS: "the operator's DaemonSets",
 }
-_CALLED = {resources.POLICIES: "ClusterPolicy", **_OF_THE_OPERATOR, **resources.TEMPLATES}
+_CALLED = {kinds.POLICIES: "ClusterPolicy", **_OF_THE_OPERATOR, **kinds.TEMPLATES}
 
 
 class NoSuchNodeError(LookupError):
@@ -55,7 +56,7 @@ class Survey(Fleet):
         source: Source,
         config: Config | None = None,
         given_namespace: str | None = None,
-        target: Target | None = None,
+        target: ClusterTarget | None = None,
         selector: str = "",
         nodes: list[Node] | None = None,
         pools: int = 0,
@@ -63,7 +64,7 @@ class Survey(Fleet):
     ) -> None:
         super().__init__({}, config)
         self.is_whole = self._has_read_fleet = False
-        self.source, self.given_namespace, self.target = source, given_namespace, target or Target()
+        self.source, self.given_namespace, self.target = source, given_namespace, target or ClusterTarget()
         self.selector, self.nodes, self.pools, self.unchecked = selector, nodes or [], pools, unchecked or {}
         self.progress: Progress = lambda _kind, _count: None
         self._read: dict[tuple[Resource, str | None], list[Any] | None] = {}
@@ -128,7 +129,7 @@ class Survey(Fleet):
         return self._read[resource, namespace]
 
     def _narrowing(self, resource: Resource) -> str:
-        if resource is not resources.SLICES or not self.source.is_live:
+        if resource is not kinds.SLICES or not self.source.is_live:
             return ""
         return f"spec.driver={DRA_DRIVER}" + (
             f",spec.nodeName={self.nodes[0].name}" if len(self.nodes) == 1 else ""
@@ -206,7 +207,7 @@ class Survey(Fleet):
 
     @cached_property
     def catalog(self) -> Catalog:
-        policies = self.records(resources.POLICIES)
+        policies = self.records(kinds.POLICIES)
         catalog = Catalog(ClusterPolicy.active(policies or ()), lambda _name: None, has_all_maps=False)
         namespace = self.operator.namespace or self.given_namespace
         if not self.source.is_live:

@@ -6,7 +6,7 @@ from kubeio.client import Client
 
 
 @dataclass(frozen=True)
-class Target:
+class ClusterTarget:
     kubeconfig: str | None = None
     context: str | None = None
 

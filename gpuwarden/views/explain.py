@@ -11,15 +11,15 @@ from gpulabels.settings import STATE_KEY_OF
 from gpulabels.upgrade import UPGRADE_REQUIRED
 from gpuwarden.audit.run import NODE_CHECKS, find_problems
 from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.fleet.node_state import Service, State, services_of
+from gpuwarden.fleet.node_state import NodeState, Service, services_of
 from gpuwarden.fleet.operand_states import DOES_NOT_APPLY, operand_reasons
 from gpuwarden.fleet.quarantine import awaits_release, describe_closure
-from gpuwarden.objects.controller_record import ledger_of
+from gpuwarden.objects.controller_record import record_on
 from gpuwarden.objects.node import AGENT_CONDITIONS, Node
 from gpuwarden.views.audit import item_of
 from gpuwarden.views.terminal import STATE_STYLES, Command, headline, plain, say, section, table
+from kubeio.logs import shown
 from kubeio.objects import Json
-from webhook.findings import shown
 
 _FORMAT_VERSION = 1
 
@@ -60,28 +60,24 @@ def explanation_of(fleet: Fleet, node: Node) -> Json:
 def _summary(name: str, service: Service) -> str:
     supply = service.supply
     gpus = f"its {supply.present} physical GPU{'s' * (supply.present != 1)}" if supply.present else "its GPUs"
-    if service.state is State.UNKNOWN:
+    if service.state is NodeState.UNKNOWN:
         return f"Whether {name} serves {gpus} cannot be told, because {service.cause}."
     if not service.is_open or not supply.resources:
         return f"{name} does not serve {gpus}, because {service.cause}."
     share = f"{supply.offered} of " if supply.present else "some of " if supply.shortfall else ""
     resources = ", ".join(f"{count} {resource}" for resource, count in supply.resources.items())
-    joint = "because" if service.state is State.PARTLY_SERVING else "but"
-    verb = "still offers" if service.state is State.DEGRADED else "serves"
+    joint = "because" if service.state is NodeState.PARTLY_SERVING else "but"
+    verb = "still offers" if service.state is NodeState.DEGRADED else "serves"
     return f"{name} {verb} {share}{gpus}, as {resources}" + (
         f", {joint} {service.cause}." if service.cause else "."
     )
-
-
-def print_explanation(console: Console, survey: Fleet, node: Node) -> None:
-    print_told(console, explanation_of(survey, node))
 
 
 def print_told(console: Console, told: Json) -> None:
     headline(console, told["summary"], STATE_STYLES[told["state"]])
     section(console, "Node", _facts(told))
     if shown_operands := [each for each in told["operands"] if each["state"] != DOES_NOT_APPLY]:
-        operands = table("Operand", "State", "Why")
+        operands = table("Operand", "NodeState", "Why")
         for reason in shown_operands:
             operands.add_row(*map(plain, reason.values()))
         say(console)
@@ -139,7 +135,7 @@ def _conditions(node: Node) -> Iterator[str]:
 
 
 def _acts_of_controller(node: Node) -> Iterator[str]:
-    ledger, in_utc = ledger_of(node), "%Y-%m-%d %H:%M UTC"
+    ledger, in_utc = record_on(node), "%Y-%m-%d %H:%M UTC"
     if closure := describe_closure(node):
         yield closure
         if awaits_release(node):

@@ -9,7 +9,7 @@ from gpuwarden.audit.finding import Problem
 from gpuwarden.audit.run import count_faults
 from gpuwarden.audit.upgrades import upgrade_counts
 from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.fleet.node_state import Service, State, is_upgrading, services_of
+from gpuwarden.fleet.node_state import NodeState, Service, is_upgrading, services_of
 from gpuwarden.fleet.quarantine import seems_closed_by
 from gpuwarden.objects.node import Node
 from kubeio.objects import Json
@@ -73,14 +73,14 @@ def totals_of(members: Sequence[Member], fleet: Fleet) -> Json:
         "gpusPresent": sum(service.supply.present or 0 for service in services),
         "gpusOnOffer": sum(service.gpus_on_offer for service in services),
         "nodesWithUnknownGpuCount": sum(
-            each.supply.present is None and each.state is not State.OPTED_OUT for each in services
+            each.supply.present is None and each.state is not NodeState.OPTED_OUT for each in services
         ),
         "failed": sum(node.has_failed for node in nodes),
         "closed": sum(bool(seems_closed_by(node)) for node in nodes),
         "paused": sum(bool(fleet.holds.get(node.name)) for node in nodes),
         "upgrading": sum(map(is_upgrading, nodes)),
         "cordoned": sum(node.is_cordoned for node in nodes),
-        "states": {state: states[state] for state in State if states[state]},
+        "states": {state: states[state] for state in NodeState if states[state]},
         "driverVersions": _tally([_driver_version(node) for node in nodes]),
         "migLayouts": _tally([node.labels.get(keys.MIG_CONFIG, "") for node in nodes]),
     }

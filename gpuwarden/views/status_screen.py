@@ -8,24 +8,24 @@ from rich.table import Table
 from rich.text import Text
 
 from gpulabels.upgrade import UPGRADE_DONE
-from gpuwarden.fleet.node_state import State
+from gpuwarden.fleet.node_state import NodeState
 from gpuwarden.views.terminal import STATE_STYLES, counted, plain, say, section, table
 from kubeio.objects import Json
 
 # Each state has a mark of its own, so that the map reads without colour.
 _MARKS = {
-    State.SERVING: "#",
-    State.OPTED_OUT: "-",
-    State.UNKNOWN: "?",
-    State.STARTING: "s",
-    State.CORDONED: "c",
-    State.CLOSED: "=",
-    State.UPGRADING: "u",
-    State.PAUSED: "p",
-    State.DEGRADED: "!",
-    State.PARTLY_SERVING: "%",
-    State.NOT_SERVING: "X",
-    State.FAILED: "F",
+    NodeState.SERVING: "#",
+    NodeState.OPTED_OUT: "-",
+    NodeState.UNKNOWN: "?",
+    NodeState.STARTING: "s",
+    NodeState.CORDONED: "c",
+    NodeState.CLOSED: "=",
+    NodeState.UPGRADING: "u",
+    NodeState.PAUSED: "p",
+    NodeState.DEGRADED: "!",
+    NodeState.PARTLY_SERVING: "%",
+    NodeState.NOT_SERVING: "X",
+    NodeState.FAILED: "F",
 }
 _MOST_CELLS = 500
 _BAR_WIDTH = 40
@@ -101,7 +101,7 @@ def _map(pools: Sequence[Json], as_bars: bool) -> Table:
     return grid
 
 
-def _bar(counts: Mapping[State, int]) -> list[State]:
+def _bar(counts: Mapping[NodeState, int]) -> list[NodeState]:
     """Every state gets a cell, so that one failed node among thousands shows."""
     total = sum(counts.values())
     widths = Counter({state: max(1, count * _BAR_WIDTH // total) for state, count in counts.items()})
@@ -109,7 +109,7 @@ def _bar(counts: Mapping[State, int]) -> list[State]:
     return list(widths.elements())
 
 
-def _legend(state: State, count: int) -> Text:
+def _legend(state: NodeState, count: int) -> Text:
     return Text.assemble((_MARKS[state], STATE_STYLES[state]), f" {state} {count:,}")
 
 

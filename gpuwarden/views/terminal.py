@@ -10,24 +10,24 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from gpuconfig.outcomes import Severity
-from gpuwarden.fleet.node_state import State
+from gpuwarden.fleet.node_state import NodeState
 from kubeio.logs import printable
 
 _WIDTH_IN_A_PIPE = 160
 _STYLES = {Severity.FAULT: "bold red", Severity.WARNING: "yellow"}
 STATE_STYLES = {
-    State.SERVING: "green",
-    State.OPTED_OUT: "bright_black",
-    State.UNKNOWN: "bright_black",
-    State.STARTING: "cyan",
-    State.CORDONED: "blue",
-    State.CLOSED: "blue",
-    State.UPGRADING: "cyan",
-    State.PAUSED: "magenta",
-    State.DEGRADED: "yellow",
-    State.PARTLY_SERVING: "yellow",
-    State.NOT_SERVING: "red",
-    State.FAILED: "red",
+    NodeState.SERVING: "green",
+    NodeState.OPTED_OUT: "bright_black",
+    NodeState.UNKNOWN: "bright_black",
+    NodeState.STARTING: "cyan",
+    NodeState.CORDONED: "blue",
+    NodeState.CLOSED: "blue",
+    NodeState.UPGRADING: "cyan",
+    NodeState.PAUSED: "magenta",
+    NodeState.DEGRADED: "yellow",
+    NodeState.PARTLY_SERVING: "yellow",
+    NodeState.NOT_SERVING: "red",
+    NodeState.FAILED: "red",
 }
 
 

@@ -13,7 +13,7 @@ from kubeio.logs import configure_logging
 from nodeagent.configsync.choice import Defaults, Fallback, NoConfigError
 from nodeagent.configsync.files import ConfigFiles, LinkError
 from nodeagent.configsync.sync import ConfigSync
-from nodeagent.configsync.target import Target
+from nodeagent.configsync.target import SignalTarget
 from nodeagent.node_watch import NODES, Follower
 from nodeagent.operand import TERMINATED, Seconds, exit_on_sigterm, variable
 
@@ -68,7 +68,7 @@ def config_sync(
         node_label,
         Defaults(default_config, fallback_strategies),
         ConfigFiles(Path(config_file_srcdir), Path(config_file_dst)),
-        Target(process_to_signal, signal) if send_signal else None,
+        SignalTarget(process_to_signal, signal) if send_signal else None,
         reload_on_edit=reload_on_edit,
     )
     node = Follower(Client(kubeconfig), NODES, node_name, threading.Event(), metadata_only=True)

@@ -12,13 +12,14 @@ import msgspec
 from kubeio.commands import CommandError
 from kubeio.logs import printable
 from nodeagent.gpus.gfd import MigStrategy, gfd_labels, is_complete
-from nodeagent.gpus.health import Health, Judge, JudgedGpu
+from nodeagent.gpus.health import Judge
 from nodeagent.gpus.options import probe_options, verdict_options
 from nodeagent.gpus.probe import Prober
 from nodeagent.gpus.readings import MIB, Gpu, Probe
-from nodeagent.gpus.severity import Severities, Severity
+from nodeagent.gpus.severity import GpuSeverity, Severities
 from nodeagent.gpus.sysfs import bus_gpus, machine_name, vgpu_guest
-from nodeagent.xids.faults import Faults, Ledger
+from nodeagent.gpus.verdicts import Health, JudgedGpu
+from nodeagent.xids.faults import Faults, XidLedger
 from nodeagent.xids.reader import KernelLog
 from nodeagent.xids.verdict import combined, with_logged
 
@@ -37,10 +38,10 @@ def discover(
     driver_roots: tuple[str, ...],
     sysfs: Path,
     nvml_timeout: float,
-    validations_dir: Path | None = None,
-    kmsg: Path | None = None,
-    severities: Mapping[str, Severity] | None = None,
-    trial: bool = False,
+    validations_dir: Path,
+    kmsg: Path,
+    severities: Mapping[str, GpuSeverity],
+    trial: bool,
 ) -> None:
     """Describe this machine's GPUs and their health. Needs no cluster.
 
@@ -50,7 +51,7 @@ def discover(
     bus = bus_gpus(sysfs)
     if probe.count is None:
         raise CommandError(Judge().assess(probe, ()).message, 1)
-    chosen = Severities(severities or {}, trial)
+    chosen = Severities(severities, trial)
     judge = Judge(severities=chosen)
     health = judge.assess(probe, bus)
     if output == "labels":
@@ -61,8 +62,8 @@ def discover(
         if not is_complete(probe):
             click.echo(printable(f"The labels may be incomplete: {health.message}"), err=True)
         return
-    faults = Faults(chosen, Ledger(1))
-    problem = _read_log(kmsg, faults) if kmsg else ""
+    faults = Faults(chosen, XidLedger(1))
+    problem = _read_log(kmsg, faults)
     faults.see_gpus(probe.gpus, 0)
     logged = faults.findings(judge.known)
     health, gpus = combined(health, logged, problem) or health, with_logged(judge.gpus, logged)

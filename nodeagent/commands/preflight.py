@@ -8,7 +8,7 @@ import click
 from kubeio.logs import configure_logging, printable
 from nodeagent.operand import TERMINATED, Seconds, exit_on_sigterm, variable
 from nodeagent.preflight.check import check
-from nodeagent.preflight.outcome import Result
+from nodeagent.preflight.outcome import PreflightResult
 
 log = logging.getLogger(__name__)
 
@@ -45,23 +45,27 @@ def preflight(
     node_name: str | None,
     wait_seconds: float,
     termination_log: str | None,
-    pod_name: str | None = None,
-    pod_namespace: str | None = None,
+    pod_name: str | None,
+    pod_namespace: str | None,
 ) -> None:
     """Exit with 42 if this node's agent knows of a failure that touches this pod, and with 0 otherwise."""
     exit_on_sigterm(TERMINATED)
     configure_logging()
     own_pod = (pod_namespace, pod_name) if pod_namespace and pod_name else None
     outcome = check(agent_url, node_name, wait_seconds, own_pod)
-    if outcome.result is Result.HEALTHY:
+    if outcome.result is PreflightResult.HEALTHY:
         log.info(f"the GPUs are healthy: {outcome.message}")
-    elif outcome.result is Result.FAILED:
+    elif outcome.result is PreflightResult.FAILED:
         message = f"a GPU of {node_name or 'this node'} has failed: {outcome.message}"
         log.error(message)
         _leave_message(message, termination_log)
         raise SystemExit(GPU_FAILED)
     else:
-        how = "on a failed node, as" if outcome.result is Result.SPARED else "without a check of the GPUs:"
+        how = (
+            "on a failed node, as"
+            if outcome.result is PreflightResult.SPARED
+            else "without a check of the GPUs:"
+        )
         message = f"passing {how} {outcome.message}"
         log.warning(message)
         _leave_message(message, termination_log)

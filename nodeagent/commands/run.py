@@ -15,7 +15,7 @@ from nodeagent.gpus.options import probe_options, verdict_options
 from nodeagent.gpus.probe import Prober
 from nodeagent.monitor import http
 from nodeagent.monitor.loops import Agent
-from nodeagent.monitor.state import Settings
+from nodeagent.monitor.settings import Settings
 from nodeagent.monitor.stored import ClockFile
 from nodeagent.operand import Seconds
 

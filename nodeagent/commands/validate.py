@@ -13,7 +13,7 @@ from kubeio.logs import configure_logging
 from nodeagent.operand import TERMINATED, Seconds, exit_on_sigterm, variable
 from nodeagent.validation.plugin_state import Plugin
 from nodeagent.validation.validator import ValidationError, Validator
-from nodeagent.validation.workload import Workload
+from nodeagent.validation.workload import ValidationPod
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def validate(
         if not namespace or not validator_image:
             raise click.UsageError("WITH_WORKLOAD=true needs OPERATOR_NAMESPACE and VALIDATOR_IMAGE")
         secrets = validator_image_pull_secrets.replace(",", " ").split()
-        workload = Workload(
+        workload = ValidationPod(
             namespace,
             node_name,
             validator_image,

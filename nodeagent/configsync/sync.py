@@ -6,9 +6,9 @@ from typing import NoReturn
 
 from nodeagent.configsync.choice import Defaults, NoConfigError, choose
 from nodeagent.configsync.files import ConfigFiles, LinkError
-from nodeagent.configsync.target import Target
+from nodeagent.configsync.target import SignalTarget
 from nodeagent.node_watch import Follower, Sighting
-from nodeagent.operand import Status, sigterm_deferred
+from nodeagent.operand import StateLog, sigterm_deferred
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ class ConfigSync:
         label: str,
         defaults: Defaults,
         files: ConfigFiles,
-        target: Target | None = None,
+        target: SignalTarget | None = None,
         *,
         reload_on_edit: bool = False,
     ) -> None:
@@ -31,7 +31,7 @@ class ConfigSync:
         self._applied_value: str | None = None
         self._applied_name: str | None = None
         self._digest = files.linked_digest()
-        self._obstacle = Status(logging.WARNING)
+        self._obstacle = StateLog(logging.WARNING)
 
     def run_once(self, node: Follower, *, wait: float, poll: float) -> None:
         deadline = time.monotonic() + wait

@@ -8,17 +8,15 @@ from nodeagent.gpus.held import HeldFailures
 from nodeagent.gpus.neighbours import findings_among
 from nodeagent.gpus.readings import Gpu, Probe
 from nodeagent.gpus.severity import Severities
-from nodeagent.gpus.signals import Finding, Verdict, driver_findings, slowdowns
+from nodeagent.gpus.signals import GpuFinding, GpuVerdict, driver_findings, slowdowns
 from nodeagent.gpus.sysfs import BusGpu
-from nodeagent.gpus.verdicts import Health as Health
-from nodeagent.gpus.verdicts import JudgedGpu as JudgedGpu
-from nodeagent.gpus.verdicts import Located, is_doubt, summary
+from nodeagent.gpus.verdicts import Health, JudgedGpu, Located, is_doubt, summary
 
 PASSTHROUGH = "Passthrough"
 
 # ECC errors and slowdowns come in bursts, and a warning that came and went with each would be a write.
 _LINGERING_PROBES = 10
-_ECC_RISING = Finding(Verdict.HEALTHY, "ECCRising", "uncorrected ECC errors are rising")
+_ECC_RISING = GpuFinding(GpuVerdict.HEALTHY, "ECCRising", "uncorrected ECC errors are rising")
 
 
 class Judge:
@@ -36,7 +34,7 @@ class Judge:
         self.sound: list[Gpu] = []
         self._suspected_since: dict[str, float] = {}
         self._ecc_counts: dict[str, int] = {}
-        self._lingering: dict[tuple[str, Finding], int] = {}
+        self._lingering: dict[tuple[str, GpuFinding], int] = {}
 
     def assess(
         self, probe: Probe, bus: Sequence[BusGpu], withdrawn: str = "", now: float = 0, settled: bool = True
@@ -55,14 +53,16 @@ class Judge:
             self.known = []
             return self.suspend(PASSTHROUGH, "every GPU is bound for passthrough")
         if probe.count == 0 and not census:
-            found.append((None, Finding(Verdict.NOT_READY, "NoGPUs", "NVML lists no GPU", is_blind=True)))
+            found.append(
+                (None, GpuFinding(GpuVerdict.NOT_READY, "NoGPUs", "NVML lists no GPU", is_blind=True))
+            )
 
         earlier, self._suspected_since = self._suspected_since, {}
         if withdrawn:
             self._suspected_since["withdrawn"] = now
             if "withdrawn" in earlier:
                 text = f"the device plugin has withdrawn a GPU, often the sign of an Xid: {withdrawn}"
-                found.append((None, Finding(Verdict.HEALTHY, "GPUWithdrawn", text)))
+                found.append((None, GpuFinding(GpuVerdict.HEALTHY, "GPUWithdrawn", text)))
         findings = [
             (gpu, judged)
             for gpu, finding in found
@@ -70,7 +70,9 @@ class Judge:
         ]
         self.census = census
         self._held.update(census, findings)
-        findings = self._held.findings + [each for each in findings if each[1].verdict is not Verdict.FAILED]
+        findings = self._held.findings + [
+            each for each in findings if each[1].verdict is not GpuVerdict.FAILED
+        ]
 
         self.gpus = [JudgedGpu(gpu, self._held.on(gpu) + _milder_on(gpu, findings)) for gpu in census]
         # A hang is in the driver, whichever GPU's call met it.
@@ -89,12 +91,12 @@ class Judge:
         if reason == PASSTHROUGH:
             self._held, self.sound = HeldFailures(), []
         held = self._held.findings
-        self.health = summary(held, "") if held else Health(Verdict.NOT_READY, reason, message)
+        self.health = summary(held, "") if held else Health(GpuVerdict.NOT_READY, reason, message)
         return self.health
 
     def _escalated(
-        self, gpu: Gpu | None, finding: Finding, earlier: dict[str, float], now: float, settled: bool
-    ) -> Finding:
+        self, gpu: Gpu | None, finding: GpuFinding, earlier: dict[str, float], now: float, settled: bool
+    ) -> GpuFinding:
         if not finding.fails_if_repeated and (not finding.later or (finding.can_fail and not settled)):
             return finding
         # A hang in the driver stops whichever call comes first, so it is not tied to one GPU.
@@ -103,7 +105,7 @@ class Judge:
         if finding.later:
             seconds, then = finding.later
             return then if now - since >= seconds else finding
-        return replace(finding, verdict=Verdict.FAILED) if key in earlier else finding
+        return replace(finding, verdict=GpuVerdict.FAILED) if key in earlier else finding
 
     def _lingering_warnings(self, gpus: Sequence[Gpu]) -> Iterator[Located]:
         self._lingering = {key: left - 1 for key, left in self._lingering.items() if left > 1}
@@ -117,5 +119,5 @@ class Judge:
             yield from ((gpu, warning) for title, warning in self._lingering if title == gpu.title)
 
 
-def _milder_on(gpu: Gpu, findings: Sequence[Located]) -> list[Finding]:
-    return [finding for own, finding in findings if own is gpu and finding.verdict is not Verdict.FAILED]
+def _milder_on(gpu: Gpu, findings: Sequence[Located]) -> list[GpuFinding]:
+    return [finding for own, finding in findings if own is gpu and finding.verdict is not GpuVerdict.FAILED]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nodeagent.gpus.readings import Gpu, Query
-from nodeagent.gpus.signals import PERMANENT_FAULTS, SHOWN_BY, Finding, Verdict
+from nodeagent.gpus.signals import PERMANENT_FAULTS, SHOWN_BY, GpuFinding, GpuVerdict
 from nodeagent.gpus.verdicts import Health, Located, is_doubt
 
 _CLEAN_PROBES = 3
@@ -14,7 +14,7 @@ _RECORDED = ("", "recorded")
 @dataclass
 class _Held:
     gpu: Gpu | None
-    finding: Finding
+    finding: GpuFinding
     clean_probes: int = 0
     awaits_query: bool = True
 
@@ -35,7 +35,7 @@ class HeldFailures:
         parts = recorded.message.split("; ")
         found = [permanent[part] for part in parts if part in permanent]
         if len(found) < len(parts) and may_fail(recorded.reason):
-            whole = Finding(Verdict.FAILED, recorded.reason, recorded.message)
+            whole = GpuFinding(GpuVerdict.FAILED, recorded.reason, recorded.message)
             # The reason is the first part's, and the others must not wait for a permanent fault's query.
             self._held[_RECORDED] = _Held(None, whole, awaits_query=parts[0] not in permanent)
         for each in found:
@@ -47,14 +47,14 @@ class HeldFailures:
         held = [self._held[_RECORDED]] if _RECORDED in self._held else self._held.values()
         return [(each.gpu, each.finding) for each in held]
 
-    def on(self, gpu: Gpu) -> list[Finding]:
+    def on(self, gpu: Gpu) -> list[GpuFinding]:
         return [each.finding for (key, _), each in self._held.items() if key == _key(gpu)]
 
     def update(self, gpus: Sequence[Gpu], findings: Sequence[Located]) -> None:
         shown = {
             (_key(gpu), finding.reason): _Held(gpu, finding)
             for gpu, finding in findings
-            if finding.verdict is Verdict.FAILED
+            if finding.verdict is GpuVerdict.FAILED
         }
         if shown:
             self._held.pop(_RECORDED, None)

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from nodeagent.gpus.readings import Gpu, Query
-from nodeagent.gpus.signals import NVLINK_DEGRADED, Finding, Verdict, gpu_findings
+from nodeagent.gpus.signals import NVLINK_DEGRADED, GpuFinding, GpuVerdict, gpu_findings
 from nodeagent.gpus.sysfs import BusGpu
 from nodeagent.gpus.verdicts import Located
 
-_DISPLAY_CARD = Finding(
-    Verdict.HEALTHY, "DisplayCardUnlisted", "a display card on the PCI bus that NVML has never listed"
+_DISPLAY_CARD = GpuFinding(
+    GpuVerdict.HEALTHY, "DisplayCardUnlisted", "a display card on the PCI bus that NVML has never listed"
 )
-_OUTSIDE_FABRIC = Finding(
-    Verdict.HEALTHY, NVLINK_DEGRADED, "NVLink is degraded: the node's other GPUs have joined the fabric"
+_OUTSIDE_FABRIC = GpuFinding(
+    GpuVerdict.HEALTHY, NVLINK_DEGRADED, "NVLink is degraded: the node's other GPUs have joined the fabric"
 )
 
 

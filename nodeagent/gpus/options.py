@@ -8,7 +8,7 @@ import click
 
 from nodeagent.gpus.gfd import MigStrategy
 from nodeagent.gpus.library import places
-from nodeagent.gpus.severity import Severity, parse_override
+from nodeagent.gpus.severity import GpuSeverity, parse_override
 from nodeagent.operand import Seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -68,7 +68,7 @@ def verdict_options(command: F) -> F:
     return _with_options(command, options)
 
 
-def _overrides(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, Severity]:
+def _overrides(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, GpuSeverity]:
     try:
         return dict(map(parse_override, texts))
     except ValueError as error:

@@ -7,7 +7,7 @@ from enum import StrEnum
 from nodeagent.gpus.readings import CRASHED, HUNG, MISSING, NOT_REACHED, Gpu, Probe, Query
 
 
-class Verdict(StrEnum):
+class GpuVerdict(StrEnum):
     """From best to worst."""
 
     HEALTHY = "healthy"
@@ -16,15 +16,15 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class GpuFinding:
     """With the verdict HEALTHY it is a warning."""
 
-    verdict: Verdict
+    verdict: GpuVerdict
     reason: str
     text: str
     fails_if_repeated: bool = False
     # What it becomes once it has lasted so many seconds.
-    later: "tuple[float, Finding] | None" = None
+    later: "tuple[float, GpuFinding] | None" = None
     # A way to fail that has not been seen on hardware, and that a trial therefore holds back.
     is_untried: bool = False
     # Nothing could be read, so no setting makes it better than not ready.
@@ -35,7 +35,7 @@ class Finding:
     @property
     def can_fail(self) -> bool:
         fails_later = self.later is not None and self.later[1].can_fail
-        return self.verdict is Verdict.FAILED or self.fails_if_repeated or fails_later
+        return self.verdict is GpuVerdict.FAILED or self.fails_if_repeated or fails_later
 
 
 _RECOVERY_ACTIONS = {
@@ -66,8 +66,8 @@ FABRIC_STALLED = "FabricStalled"
 NVLINK_DEGRADED = "NVLinkDegraded"
 IMEX_RECOVERY = 5
 _REMAP_FAILED, _SRAM_EXCEEDED = PERMANENT_FAULTS = (
-    Finding(Verdict.FAILED, "RowRemapFailed", "a row remap failed"),
-    Finding(Verdict.FAILED, "SRAMThresholdExceeded", "SRAM error threshold exceeded"),
+    GpuFinding(GpuVerdict.FAILED, "RowRemapFailed", "a row remap failed"),
+    GpuFinding(GpuVerdict.FAILED, "SRAMThresholdExceeded", "SRAM error threshold exceeded"),
 )
 
 _SILENCE = ("UNKNOWN", "TIMEOUT")
@@ -82,40 +82,42 @@ def recovery_text(action: int) -> str:
     return _RECOVERY_ACTIONS.get(action, "a recovery")
 
 
-def driver_findings(probe: Probe, has_worked: bool = False) -> list[Finding]:
+def driver_findings(probe: Probe, has_worked: bool = False) -> list[GpuFinding]:
     """`has_worked` says that an earlier probe listed GPUs."""
     findings = []
     for query, error in probe.errors.items():
         if finding := _call_failure(query, error, probe.detail):
             findings.append(finding)
         elif query is Query.LIBRARY:
-            findings.append(Finding(Verdict.NOT_READY, "DriverNotReady", probe.detail))
+            findings.append(GpuFinding(GpuVerdict.NOT_READY, "DriverNotReady", probe.detail))
         elif query in (Query.INIT, Query.COUNT):
             text = _NO_DRIVER.get(error, f"NVML's {query} failed")
-            finding = Finding(Verdict.NOT_READY, "DriverNotReady", f"{text} ({error})")
+            finding = GpuFinding(GpuVerdict.NOT_READY, "DriverNotReady", f"{text} ({error})")
             findings.append(_failing_in_time(finding) if has_worked and error in _SILENCE else finding)
         else:
             findings.append(_unread(query, error))
     return [replace(finding, is_blind=probe.count is None) for finding in findings]
 
 
-def gpu_findings(gpu: Gpu) -> list[Finding]:
-    by_reason: dict[str, Finding] = {}
+def gpu_findings(gpu: Gpu) -> list[GpuFinding]:
+    by_reason: dict[str, GpuFinding] = {}
     for finding in (*_errors(gpu), *_faults(gpu), *_fabric(gpu)):
         by_reason.setdefault(finding.reason, finding)
     return list(by_reason.values())
 
 
-def slowdowns(gpu: Gpu) -> Iterator[Finding]:
+def slowdowns(gpu: Gpu) -> Iterator[GpuFinding]:
     if "thermal" in (gpu.slowdown or ()):
-        yield Finding(Verdict.HEALTHY, "ThermalSlowdown", "slowed down by heat: check its cooling")
+        yield GpuFinding(GpuVerdict.HEALTHY, "ThermalSlowdown", "slowed down by heat: check its cooling")
     elif gpu.slowdown:
-        yield Finding(Verdict.HEALTHY, "HardwareSlowdown", "slowed down by its hardware: check its power")
+        yield GpuFinding(
+            GpuVerdict.HEALTHY, "HardwareSlowdown", "slowed down by its hardware: check its power"
+        )
 
 
-def _failing_in_time(finding: Finding) -> Finding:
+def _failing_in_time(finding: GpuFinding) -> GpuFinding:
     text = f"{finding.text} for 10 minutes"
-    then = Finding(Verdict.FAILED, "NotAnswering", text, is_untried=True, is_blind=True)
+    then = GpuFinding(GpuVerdict.FAILED, "NotAnswering", text, is_untried=True, is_blind=True)
     return replace(finding, later=(_SILENT_SECONDS, then))
 
 
@@ -129,25 +131,25 @@ def _is_wedged(gpu: Gpu) -> bool:
     return len(silent) >= max(_FEWEST_WEDGED_QUERIES, answered)
 
 
-def _call_failure(query: Query, error: str, detail: str = "") -> Finding | None:
+def _call_failure(query: Query, error: str, detail: str = "") -> GpuFinding | None:
     if error == "GPU_IS_LOST":
-        return Finding(Verdict.FAILED, "GPULost", "lost from the bus (GPU_IS_LOST)")
+        return GpuFinding(GpuVerdict.FAILED, "GPULost", "lost from the bus (GPU_IS_LOST)")
     if error == "RESET_REQUIRED":
-        return Finding(Verdict.FAILED, "ResetRequired", "needs a reset (RESET_REQUIRED)")
+        return GpuFinding(GpuVerdict.FAILED, "ResetRequired", "needs a reset (RESET_REQUIRED)")
     if error == HUNG:
         text = f"NVML hung: its {query} call did not return"
-        return Finding(Verdict.NOT_READY, "NVMLHung", text, fails_if_repeated=True)
+        return GpuFinding(GpuVerdict.NOT_READY, "NVMLHung", text, fails_if_repeated=True)
     if error == CRASHED:  # Never a failure: the kernel may have killed the child for memory.
         text = f"NVML crashed in its {query} call" + (f" ({detail})" if detail else "")
-        return Finding(Verdict.NOT_READY, "NVMLCrashed", text)
+        return GpuFinding(GpuVerdict.NOT_READY, "NVMLCrashed", text)
     return None
 
 
-def _unread(query: Query, error: str) -> Finding:
-    return Finding(Verdict.HEALTHY, "QueryFailed", f"could not read the {query} ({error})")
+def _unread(query: Query, error: str) -> GpuFinding:
+    return GpuFinding(GpuVerdict.HEALTHY, "QueryFailed", f"could not read the {query} ({error})")
 
 
-def _errors(gpu: Gpu) -> Iterator[Finding]:
+def _errors(gpu: Gpu) -> Iterator[GpuFinding]:
     # A GPU that has left the bus may keep its handle, and then answer UNKNOWN to everything.
     if (
         Query.UUID in gpu.errors
@@ -155,67 +157,71 @@ def _errors(gpu: Gpu) -> Iterator[Finding]:
         and not _call_failure(Query.MEMORY, error)
     ):
         text = f"gives neither its UUID nor its memory ({error})"
-        silent = Finding(Verdict.NOT_READY, "NotAnswering", text, is_blind=True)
+        silent = GpuFinding(GpuVerdict.NOT_READY, "NotAnswering", text, is_blind=True)
         yield silent if error in (*_NO_ACCESS, *_NO_DRIVER) else _failing_in_time(silent)
     elif _is_wedged(gpu):
         text = "wedged, as most of its queries give UNKNOWN or TIMEOUT: reset the GPU"
-        yield Finding(Verdict.NOT_READY, "GPUWedged", text, fails_if_repeated=True, is_untried=True)
+        yield GpuFinding(GpuVerdict.NOT_READY, "GPUWedged", text, fails_if_repeated=True, is_untried=True)
     for query, error in gpu.errors.items():
         if finding := _call_failure(query, error):
             yield finding
         elif query is not Query.HANDLE:
             yield _unread(query, error)
         elif error == NOT_REACHED:
-            yield Finding(Verdict.NOT_READY, "NotProbed", "not reached, as NVML stopped answering")
+            yield GpuFinding(GpuVerdict.NOT_READY, "NotProbed", "not reached, as NVML stopped answering")
         elif error in _NO_ACCESS:
-            yield Finding(Verdict.NOT_READY, "NoPermission", f"this process may not open it ({error})")
+            yield GpuFinding(GpuVerdict.NOT_READY, "NoPermission", f"this process may not open it ({error})")
         elif error in _NO_DRIVER:
-            yield Finding(Verdict.NOT_READY, "DriverNotReady", f"{_NO_DRIVER[error]} ({error})")
+            yield GpuFinding(GpuVerdict.NOT_READY, "DriverNotReady", f"{_NO_DRIVER[error]} ({error})")
         else:
             text = f"NVML cannot open it ({error})"
             if error == MISSING:
                 text = "missing from NVML, " + (
                     "which listed it before" if gpu.uuid else "but on the PCI bus"
                 )
-            yield Finding(Verdict.NOT_READY, "GPUMissing", text, fails_if_repeated=True)
+            yield GpuFinding(GpuVerdict.NOT_READY, "GPUMissing", text, fails_if_repeated=True)
 
 
-def _faults(gpu: Gpu) -> Iterator[Finding]:
+def _faults(gpu: Gpu) -> Iterator[GpuFinding]:
     if action := gpu.recovery_action:
         text = f"the driver asks for {recovery_text(action)} (recovery action {action})"
         if action == IMEX_RECOVERY:
-            yield Finding(Verdict.HEALTHY, "IMEXRecoveryRequired", text)
+            yield GpuFinding(GpuVerdict.HEALTHY, "IMEXRecoveryRequired", text)
         else:
-            yield Finding(Verdict.FAILED, "RecoveryActionRequired", text)
+            yield GpuFinding(GpuVerdict.FAILED, "RecoveryActionRequired", text)
     if gpu.remapped_rows and gpu.remapped_rows.failed:
         yield _REMAP_FAILED
     if gpu.sram_threshold_exceeded:
         yield _SRAM_EXCEEDED
     if gpu.remapped_rows and gpu.remapped_rows.pending:
-        yield Finding(Verdict.HEALTHY, "RowRemapPending", "a row remap is pending until the next reset")
+        yield GpuFinding(GpuVerdict.HEALTHY, "RowRemapPending", "a row remap is pending until the next reset")
     if (pages := gpu.retired_pages) and pages.count >= _MOST_RETIRED_PAGES:
-        yield Finding(Verdict.HEALTHY, "PagesRetired", f"{pages.count} memory pages are retired: replace it")
+        yield GpuFinding(
+            GpuVerdict.HEALTHY, "PagesRetired", f"{pages.count} memory pages are retired: replace it"
+        )
     elif pages and pages.pending:
-        yield Finding(Verdict.HEALTHY, "PagesRetired", "a memory page will be retired at the next reset")
+        yield GpuFinding(
+            GpuVerdict.HEALTHY, "PagesRetired", "a memory page will be retired at the next reset"
+        )
 
 
-def _fabric(gpu: Gpu) -> Iterator[Finding]:
+def _fabric(gpu: Gpu) -> Iterator[GpuFinding]:
     if not (fabric := gpu.fabric):
         return
     if fabric.state != "completed":
         text = f"fabric probe {fabric.state.replace('-', ' ')}"
         advice = "for 30 minutes: check Fabric Manager, unless this GPU's partition waits for a claim"
-        stalled = Finding(Verdict.NOT_READY, FABRIC_STALLED, f"{text} {advice}")
-        yield Finding(Verdict.NOT_READY, FABRIC_NOT_READY, text, later=(_FABRIC_SECONDS, stalled))
+        stalled = GpuFinding(GpuVerdict.NOT_READY, FABRIC_STALLED, f"{text} {advice}")
+        yield GpuFinding(GpuVerdict.NOT_READY, FABRIC_NOT_READY, text, later=(_FABRIC_SECONDS, stalled))
     elif fabric.error not in (None, "NOT_SUPPORTED"):
-        yield Finding(Verdict.FAILED, "FabricFailed", f"fabric probe failed ({fabric.error})")
+        yield GpuFinding(GpuVerdict.FAILED, "FabricFailed", f"fabric probe failed ({fabric.error})")
     elif fabric.health == "unhealthy":
-        yield Finding(Verdict.FAILED, "FabricUnhealthy", "the fabric is unhealthy")
+        yield GpuFinding(GpuVerdict.FAILED, "FabricUnhealthy", "the fabric is unhealthy")
     elif fabric.health is None and fabric.route_unhealthy:
-        yield Finding(
-            Verdict.FAILED, "FabricUnhealthy", "a route of the fabric is unhealthy", is_untried=True
+        yield GpuFinding(
+            GpuVerdict.FAILED, "FabricUnhealthy", "a route of the fabric is unhealthy", is_untried=True
         )
     elif fabric.health == "limited-capacity":
-        yield Finding(Verdict.HEALTHY, "FabricLimited", "the fabric has limited capacity")
+        yield GpuFinding(GpuVerdict.HEALTHY, "FabricLimited", "the fabric has limited capacity")
     elif fabric.bandwidth_degraded:
-        yield Finding(Verdict.HEALTHY, NVLINK_DEGRADED, "its NVLink bandwidth is degraded")
+        yield GpuFinding(GpuVerdict.HEALTHY, NVLINK_DEGRADED, "its NVLink bandwidth is degraded")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from kubeio.logs import printable
 from nodeagent.gpus.readings import Gpu
-from nodeagent.gpus.signals import FABRIC_NOT_READY, FABRIC_STALLED, Finding, Verdict
+from nodeagent.gpus.signals import FABRIC_NOT_READY, FABRIC_STALLED, GpuFinding, GpuVerdict
 
 # A finding and its GPU. None stands for the whole node.
-Located = tuple[Gpu | None, Finding]
+Located = tuple[Gpu | None, GpuFinding]
 
 WARNING_PREFIX = "warning: "
 _MOST_FINDINGS_NAMED = 4
@@ -18,7 +18,7 @@ _MOST_BRIEFS = 12
 
 @dataclass(frozen=True)
 class Health:
-    verdict: Verdict
+    verdict: GpuVerdict
     reason: str
     message: str
 
@@ -26,7 +26,7 @@ class Health:
 @dataclass(frozen=True)
 class JudgedGpu:
     gpu: Gpu
-    findings: Sequence[Finding]
+    findings: Sequence[GpuFinding]
 
     @property
     def health(self) -> Health:
@@ -35,8 +35,8 @@ class JudgedGpu:
 
 def summary(findings: Sequence[Located], all_well: str) -> Health:
     if not findings:
-        return Health(Verdict.HEALTHY, "Healthy", all_well)
-    verdict = max((finding.verdict for _, finding in findings), key=list(Verdict).index)
+        return Health(GpuVerdict.HEALTHY, "Healthy", all_well)
+    verdict = max((finding.verdict for _, finding in findings), key=list(GpuVerdict).index)
     worst = [(gpu, finding) for gpu, finding in findings if finding.verdict is verdict]
     if len(worst) > _MOST_FINDINGS_NAMED:
         worst = _each_gpu_in_turn(worst)
@@ -44,7 +44,7 @@ def summary(findings: Sequence[Located], all_well: str) -> Health:
     texts = [f"{gpu.title}: {finding.text}" if gpu else finding.text for gpu, finding in named]
     if rest:
         texts.append(_in_brief([finding for _, finding in rest]))
-    prefix = WARNING_PREFIX if verdict is Verdict.HEALTHY else ""
+    prefix = WARNING_PREFIX if verdict is GpuVerdict.HEALTHY else ""
     return Health(verdict, worst[0][1].reason, printable(prefix + "; ".join(texts)))
 
 
@@ -58,13 +58,13 @@ def _each_gpu_in_turn(findings: Sequence[Located]) -> list[Located]:
     return [findings[at] for at in sorted(range(len(findings)), key=turns.__getitem__)]
 
 
-def _in_brief(findings: Sequence[Finding]) -> str:
+def _in_brief(findings: Sequence[GpuFinding]) -> str:
     briefs = [finding.brief for finding in findings if finding.brief][:_MOST_BRIEFS]
     lead = ", among them " if len(briefs) < len(findings) else ": "
     return f"and {len(findings)} more" + (lead + ", ".join(briefs) if briefs else "")
 
 
-def is_doubt(finding: Finding) -> bool:
+def is_doubt(finding: GpuFinding) -> bool:
     """Whether it shows a fault, or could hide one. A fabric may rightly wait for a claim."""
-    waits = finding.verdict is Verdict.NOT_READY and finding.reason in (FABRIC_NOT_READY, FABRIC_STALLED)
-    return finding.verdict is not Verdict.HEALTHY and not waits
+    waits = finding.verdict is GpuVerdict.NOT_READY and finding.reason in (FABRIC_NOT_READY, FABRIC_STALLED)
+    return finding.verdict is not GpuVerdict.HEALTHY and not waits

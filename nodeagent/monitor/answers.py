@@ -8,20 +8,20 @@ from collections.abc import Mapping
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from kubeio.objects import Json
-from nodeagent.gpus.signals import Verdict
+from nodeagent.gpus.signals import GpuVerdict
 from nodeagent.monitor.clock import SteadyClock
 from nodeagent.monitor.devices import clearance
-from nodeagent.monitor.http import Answer, Queries, Routes
+from nodeagent.monitor.http import HttpAnswer, Queries, Routes
 from nodeagent.monitor.metrics import exposition
 from nodeagent.monitor.pod_resources import PodResources, load_client
-from nodeagent.monitor.state import State
+from nodeagent.monitor.state import AgentState
 
 # Well above a pass in which every request runs into its timeout.
 _WEDGED_SECONDS = 300.0
 
 
 class Answers:
-    def __init__(self, state: State, lock: threading.Lock, clock: SteadyClock) -> None:
+    def __init__(self, state: AgentState, lock: threading.Lock, clock: SteadyClock) -> None:
         self._state = state
         self._lock = lock
         self._clock = clock
@@ -41,30 +41,30 @@ class Answers:
 
     def prepare_for_pods(self) -> None:
         """On a busy node, loading the kubelet's client could use up the first pod's time, and so stop it."""
-        if self._node_verdict()["verdict"] is Verdict.FAILED:
+        if self._node_verdict()["verdict"] is GpuVerdict.FAILED:
             load_client()
 
     def _loop_has_stopped(self) -> bool:
         return time.monotonic() - self._last_pass > _WEDGED_SECONDS
 
-    def _healthz(self) -> Answer:
+    def _healthz(self) -> HttpAnswer:
         """Not about the GPUs or the API server: a restart would mend neither."""
         if self._loop_has_stopped():
-            return Answer(503, b"the agent's main loop has stopped\n")
-        return Answer(200, b"ok\n")
+            return HttpAnswer(503, b"the agent's main loop has stopped\n")
+        return HttpAnswer(200, b"ok\n")
 
-    def _metrics(self) -> Answer:
+    def _metrics(self) -> HttpAnswer:
         with self._lock:
             text = exposition(self._state, self._clock.now(), self._clock.skew())
-        return Answer(200, text, CONTENT_TYPE_LATEST)
+        return HttpAnswer(200, text, CONTENT_TYPE_LATEST)
 
-    def _verdict(self) -> Answer:
+    def _verdict(self) -> HttpAnswer:
         return _json_answer(self._node_verdict())
 
-    async def _verdict_for_pod(self, query: Mapping[str, str]) -> Answer:
+    async def _verdict_for_pod(self, query: Mapping[str, str]) -> HttpAnswer:
         """The verdict stays the node's, so a check that knows nothing of `pod` stops as it always did."""
         namespace, name = query.get("namespace"), query.get("pod")
-        if not namespace or not name or self._node_verdict()["verdict"] is not Verdict.FAILED:
+        if not namespace or not name or self._node_verdict()["verdict"] is not GpuVerdict.FAILED:
             return self._verdict()
         may_start, why = await self._clearance(namespace, name)
         pod = {"namespace": namespace, "name": name, "mayStart": may_start, "message": why}
@@ -86,7 +86,7 @@ class Answers:
         with self._lock:
             health, probed_at = self._state.health_at(now), self._state.probed_at
         # A failure stands until it is disproved, so it does not age while a probe hangs or is held.
-        if health.verdict is Verdict.FAILED and not self._loop_has_stopped():
+        if health.verdict is GpuVerdict.FAILED and not self._loop_has_stopped():
             probed_at = now
         return {
             "version": 1,
@@ -98,5 +98,5 @@ class Answers:
         }
 
 
-def _json_answer(body: Json) -> Answer:
-    return Answer(200, json.dumps(body).encode() + b"\n", "application/json")
+def _json_answer(body: Json) -> HttpAnswer:
+    return HttpAnswer(200, json.dumps(body).encode() + b"\n", "application/json")

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from gpulabels import agent
-from gpulabels.deploy import Pause
 from gpulabels.keys import Labels
-from kubeio.client import Json
+from gpulabels.managers import Pause
 from kubeio.logs import printable
-from nodeagent.gpus.health import Health
-from nodeagent.gpus.signals import FABRIC_STALLED, Verdict
+from kubeio.objects import Json
+from nodeagent.gpus.signals import FABRIC_STALLED, GpuVerdict
+from nodeagent.gpus.verdicts import Health
 
-_STATUSES = {Verdict.HEALTHY: "True", Verdict.NOT_READY: "Unknown", Verdict.FAILED: "False"}
+_STATUSES = {GpuVerdict.HEALTHY: "True", GpuVerdict.NOT_READY: "Unknown", GpuVerdict.FAILED: "False"}
 _LONGEST_MESSAGE = 1024
 
 
 @dataclass(frozen=True)
-class Condition:
+class WantedCondition:
     type: str
     status: str
     reason: str
@@ -29,7 +29,7 @@ class Condition:
 @dataclass(frozen=True)
 class Update:
     patch: Json
-    transitions: Sequence[Condition]
+    transitions: Sequence[WantedCondition]
 
 
 def timestamp(seconds: float) -> str:
@@ -41,16 +41,21 @@ def find_condition(node: Json, kind: str) -> Json:
     return next((condition for condition in conditions if condition.get("type") == kind), {})
 
 
-def healthy_condition(health: Health) -> Condition:
-    is_waiting = health.verdict is Verdict.NOT_READY and health.reason not in (FABRIC_STALLED, "NotAnswering")
+def healthy_condition(health: Health) -> WantedCondition:
+    is_waiting = health.verdict is GpuVerdict.NOT_READY and health.reason not in (
+        FABRIC_STALLED,
+        "NotAnswering",
+    )
     bad = not is_waiting and health.reason != "Healthy"
     message = printable(health.message)[:_LONGEST_MESSAGE]
-    return Condition(agent.HEALTHY_CONDITION, _STATUSES[health.verdict], health.reason, message, bad)
+    return WantedCondition(agent.HEALTHY_CONDITION, _STATUSES[health.verdict], health.reason, message, bad)
 
 
-def stuck_condition(node_name: str, stuck: Mapping[Pause, float]) -> Condition:
+def stuck_condition(node_name: str, stuck: Mapping[Pause, float]) -> WantedCondition:
     if not stuck:
-        return Condition(agent.STUCK_CONDITION, "False", "NotStuck", "no pause has lasted too long", False)
+        return WantedCondition(
+            agent.STUCK_CONDITION, "False", "NotStuck", "no pause has lasted too long", False
+        )
     pauses = "; ".join(
         f"the {pause.owner} has kept operands {pause} since {timestamp(start)}"
         for pause, start in stuck.items()
@@ -59,12 +64,12 @@ def stuck_condition(node_name: str, stuck: Mapping[Pause, float]) -> Condition:
     message = (
         f"{pauses}.{caution} If it is no longer at work, run: gpuwarden unpause {shlex.quote(node_name)}"
     )
-    return Condition(agent.STUCK_CONDITION, "True", "PauseNotLifted", message, True)
+    return WantedCondition(agent.STUCK_CONDITION, "True", "PauseNotLifted", message, True)
 
 
 def plan_update(
     node: Json,
-    conditions: Sequence[Condition],
+    conditions: Sequence[WantedCondition],
     labels: Labels,
     inventory: str | None,
     now: float,
@@ -103,14 +108,14 @@ def plan_update(
     return Update(patch, [new for new, old in pairs if _is_transition(new, old)])
 
 
-def _is_current(new: Condition, old: Json, now: float, heartbeat: float) -> bool:
+def _is_current(new: WantedCondition, old: Json, now: float, heartbeat: float) -> bool:
     if (old.get("status"), old.get("reason"), old.get("message")) != (new.status, new.reason, new.message):
         return False
     beat = old.get("lastHeartbeatTime")
     return bool(beat) and abs(now - datetime.fromisoformat(str(beat)).timestamp()) < heartbeat
 
 
-def _is_transition(new: Condition, old: Json) -> bool:
+def _is_transition(new: WantedCondition, old: Json) -> bool:
     if not old:
         return new.type == agent.HEALTHY_CONDITION or new.is_bad_news
     if (old.get("status"), old.get("reason")) != (new.status, new.reason):
@@ -118,7 +123,7 @@ def _is_transition(new: Condition, old: Json) -> bool:
     return new.is_bad_news and old.get("message") != new.message
 
 
-def _stamped(new: Condition, old: Json, now: float) -> Json:
+def _stamped(new: WantedCondition, old: Json, now: float) -> Json:
     unchanged_since = old.get("lastTransitionTime") if old.get("status") == new.status else None
     return {
         "type": new.type,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpulabels.resources import DRA_DRIVER, may_be_gpu_resource
 from nodeagent.gpus.readings import Gpu
 
 
@@ -20,16 +21,14 @@ _UUID = re.compile(r"(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # whichever id the kubelet picked.
 _TOKEN = re.compile(rf"{_UUID.pattern}-")
 _GKE_NAME = re.compile(r"nvidia(\d{1,4})(/.*)?")
-_DRA_DRIVER = "gpu.nvidia.com"
 _DRA_NAME = re.compile(r"gpu-(\d{1,4})(-.*)?")
-_GPU_SOURCE = re.compile(r"gpu|^nvidia[.]com/mig-")
 
 
 def clearance(devices: Sequence[Device], gpus: Sequence[Gpu], sound: Sequence[Gpu]) -> tuple[bool, str]:
     """Whether the pod may start on its failed node, and why. Whatever cannot be told stops it."""
     held: dict[str, Gpu] = {}
     for device in devices:
-        if not _UUID.search(device.id) and not _GPU_SOURCE.search(device.source):
+        if not _UUID.search(device.id) and not may_be_gpu_resource(device.source):
             continue  # A network card, say.
         if _TOKEN.match(device.id):
             return False, f"the ids of {device.source} do not tell which GPU a pod really gets"
@@ -49,7 +48,7 @@ def _candidates(device: Device, gpus: Sequence[Gpu]) -> list[Gpu]:
         return [gpu for gpu in gpus if match[0] in (gpu.uuid, *(each.uuid for each in gpu.mig_instances))]
     if match := _GKE_NAME.fullmatch(device.id):
         return [gpu for gpu in gpus if gpu.minor_number == int(match[1])]
-    if device.source == _DRA_DRIVER and (match := _DRA_NAME.fullmatch(device.id)):
+    if device.source == DRA_DRIVER and (match := _DRA_NAME.fullmatch(device.id)):
         # The number is the device file's in the driver's later releases, and NVML's index in its first.
         by_minor = [gpu for gpu in gpus if gpu.minor_number == int(match[1])]
         return by_minor and by_minor + [gpu for gpu in gpus if gpu.index == int(match[1])]

@@ -22,15 +22,15 @@ _CONNECTION_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Answer:
+class HttpAnswer:
     status: int
     body: bytes
     content_type: str = "text/plain; charset=utf-8"
 
 
-Routes = Mapping[str, Callable[[], Answer]]
+Routes = Mapping[str, Callable[[], HttpAnswer]]
 # These take a route's place when the request has a query string.
-Queries = Mapping[str, Callable[[Mapping[str, str]], Awaitable[Answer]]]
+Queries = Mapping[str, Callable[[Mapping[str, str]], Awaitable[HttpAnswer]]]
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -96,7 +96,7 @@ async def _response(reader: asyncio.StreamReader, routes: Routes, queries: Queri
     return head if isinstance(request, h11.Request) and request.method == b"HEAD" else head + answer.body
 
 
-async def _answer(request: h11.Request, routes: Routes, queries: Queries) -> Answer:
+async def _answer(request: h11.Request, routes: Routes, queries: Queries) -> HttpAnswer:
     path, _, query = request.target.decode().partition("?")
     if not (route := routes.get(path)):
         return _refusal(404, f"no such path; there are {', '.join(routes)}")
@@ -108,5 +108,5 @@ async def _answer(request: h11.Request, routes: Routes, queries: Queries) -> Ans
     return await queries[path](dict(parse_qsl(query))) if query and path in queries else route()
 
 
-def _refusal(status: int, cause: str) -> Answer:
-    return Answer(status, f"bad request: {cause}\n".encode())
+def _refusal(status: int, cause: str) -> HttpAnswer:
+    return HttpAnswer(status, f"bad request: {cause}\n".encode())

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from gpulabels import agent, keys
 from gpulabels.keys import Labels
 from kubeio.objects import Json, mapping
-from nodeagent.gpus.signals import Verdict
+from nodeagent.gpus.signals import GpuVerdict
 
-_HEALTHY_VALUES = {Verdict.HEALTHY: "true", Verdict.NOT_READY: "unknown", Verdict.FAILED: "false"}
+_HEALTHY_VALUES = {GpuVerdict.HEALTHY: "true", GpuVerdict.NOT_READY: "unknown", GpuVerdict.FAILED: "false"}
 _GFD_SIGNS = {keys.GPU_PRODUCT, "nvidia.com/gfd.timestamp"}
 # On a node without `mig.config`, either makes the operator set `all-disabled`, which removes MIG instances.
 _MIG_TRIGGERS = (keys.MIG_CAPABLE, keys.GPU_PRODUCT)
@@ -67,7 +67,7 @@ class Published:
 def wanted_labels(
     labels: Labels,
     annotations: Mapping[str, str],
-    verdict: Verdict | None,
+    verdict: GpuVerdict | None,
     description: Description,
     publish_gfd: bool,
     failure_id: Callable[[], str] | None = None,
@@ -80,7 +80,7 @@ def wanted_labels(
     if health := _HEALTHY_VALUES[verdict] if verdict else present.get(agent.HEALTHY_LABEL):
         wanted[agent.HEALTHY_LABEL] = health
     wanted.pop(agent.FAILURE_LABEL, None)
-    if failure_id and health == _HEALTHY_VALUES[Verdict.FAILED]:
+    if failure_id and health == _HEALTHY_VALUES[GpuVerdict.FAILED]:
         wanted[agent.FAILURE_LABEL] = failure_id()
 
     barred = agent.nfd_keys(annotations) | (labels.keys() - owned)

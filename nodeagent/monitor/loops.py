@@ -16,9 +16,10 @@ from nodeagent.gpus.sysfs import bus_gpus, machine_name, vgpu_guest
 from nodeagent.monitor.answers import Answers
 from nodeagent.monitor.clock import SteadyClock
 from nodeagent.monitor.http import Queries, Routes
-from nodeagent.monitor.state import Settings, State
+from nodeagent.monitor.settings import Settings
+from nodeagent.monitor.state import AgentState
 from nodeagent.monitor.stored import ClockFile, xid_file
-from nodeagent.monitor.writer import Writer
+from nodeagent.monitor.writer import NodeWriter
 from nodeagent.node_watch import follow_node
 from nodeagent.xids.reader import KernelLog
 
@@ -39,7 +40,7 @@ class Agent:
         self._clock = SteadyClock()
         self._xid_file = xid_file(clock_file.folder)
         xids = self._xid_file.saved.in_boot(self._clock.boot_id, self._clock.booted_at)
-        self._state = State(settings, clock_file.saved.from_file(self._clock), xids)
+        self._state = AgentState(settings, clock_file.saved.from_file(self._clock), xids)
         self._backlog_is_read = threading.Event()
         self._lock = threading.Lock()
         self._tick = min(1.0, settings.interval)
@@ -152,7 +153,7 @@ class Agent:
         self._wake_writer.set()
 
     def _write(self) -> None:
-        writer, backoff = Writer(self._client), self._tick
+        writer, backoff = NodeWriter(self._client), self._tick
         while not self._stopping.is_set():
             self._wake_writer.clear()
             self._answers.note_pass()

@@ -3,16 +3,13 @@
 from collections.abc import Mapping
 
 from gpulabels import keys, operands
-from gpulabels.deploy import Pause, paused_keys
+from gpulabels.deploy import paused_keys
 from gpulabels.keys import Labels
-from gpulabels.managers import MANAGERS, announced_changes
-
-CONTAINER = operands.CONTAINER
-VM_PASSTHROUGH = "vm-passthrough"
-VM_VGPU = "vm-vgpu"
+from gpulabels.managers import MANAGERS, Pause, announced_changes
+from gpulabels.operands import CONTAINER, VM_PASSTHROUGH, VM_VGPU
 
 # The names under which the state file keeps a change that a manager announces in its state label.
-_CHANGES = {Pause.MIG: "mig-change", Pause.VGPU: "vgpu-change", Pause.CC: "cc-change"}
+_CHANGES = {pause: f"{pause.name.lower()}-change" for pause, manager in MANAGERS.items() if manager.state_key}
 _OWNERS = {pause.value: pause for pause in Pause} | {name: pause for pause, name in _CHANGES.items()}
 _FRAGILE = {pause: manager for pause, manager in MANAGERS.items() if manager.is_fragile}
 _FRAGILE_LABELS = [key for manager in _FRAGILE.values() for key in (manager.config_key, manager.state_key)]

@@ -6,13 +6,13 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from kubeio.logs import printable
-from nodeagent.gpus.health import JudgedGpu
 from nodeagent.gpus.readings import Gpu
-from nodeagent.gpus.signals import Verdict
-from nodeagent.monitor.state import State
+from nodeagent.gpus.signals import GpuVerdict
+from nodeagent.gpus.verdicts import JudgedGpu
+from nodeagent.monitor.state import AgentState
 
 _GPU_LABELS = ("gpu", "uuid", "pci_address")
-_HEALTH_VALUES = {Verdict.HEALTHY: 1, Verdict.FAILED: 0}
+_HEALTH_VALUES = {GpuVerdict.HEALTHY: 1, GpuVerdict.FAILED: 0}
 
 
 def _remaps(field: str) -> Callable[[Gpu], float | None]:
@@ -40,16 +40,16 @@ class _Snapshot:
         return self._metrics
 
 
-def exposition(state: State, now: float, skew: float = 0) -> bytes:
+def exposition(state: AgentState, now: float, skew: float = 0) -> bytes:
     return generate_latest(
         _Snapshot([*_agent_metrics(state, now, skew), *_log_metrics(state), *_gpu_metrics(state.gpus)])
     )
 
 
-def _agent_metrics(state: State, now: float, skew: float) -> Iterator[Metric]:
+def _agent_metrics(state: AgentState, now: float, skew: float) -> Iterator[Metric]:
     verdict = GaugeMetricFamily("gpuwarden_agent_verdict", "1 for the node's verdict.", labels=["verdict"])
     probes = CounterMetricFamily("gpuwarden_agent_probes", "Probes, by their verdict.", labels=["verdict"])
-    for each in Verdict:
+    for each in GpuVerdict:
         verdict.add_metric([each], each is state.health_at(now).verdict)
         probes.add_metric([each], state.probes[each])
     writes = CounterMetricFamily("gpuwarden_agent_node_writes", "Patches of the Node.", labels=["result"])
@@ -72,7 +72,7 @@ def _agent_metrics(state: State, now: float, skew: float) -> Iterator[Metric]:
         yield GaugeMetricFamily(f"gpuwarden_agent_{name}", text, value)
 
 
-def _log_metrics(state: State) -> Iterator[Metric]:
+def _log_metrics(state: AgentState) -> Iterator[Metric]:
     labels = ("xid", "pci_address", "severity")
     xids = CounterMetricFamily("gpuwarden_gpu_xids", "Errors that the driver has logged.", labels=labels)
     for series, count in state.xids.counts.items():

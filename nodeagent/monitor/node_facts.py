@@ -1,13 +1,12 @@
 """What a Node's status says of its GPUs. No I/O."""
 
 from gpulabels import agent
+from gpulabels.resources import is_of_device_plugin
 from kubeio.objects import Json
-from nodeagent.gpus.signals import Verdict
+from nodeagent.gpus.signals import GpuVerdict
 from nodeagent.gpus.verdicts import Health
 from nodeagent.monitor.conditions import find_condition
 from nodeagent.xids.verdict import nvml_part
-
-_GPU_RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-")
 
 
 def recorded_failure(node: Json) -> Health | None:
@@ -15,7 +14,7 @@ def recorded_failure(node: Json) -> Health | None:
     if condition.get("status") != "False":
         return None
     reason, message = condition.get("reason") or "Failed", condition.get("message") or "failed"
-    return nvml_part(Health(Verdict.FAILED, reason, message))
+    return nvml_part(Health(GpuVerdict.FAILED, reason, message))
 
 
 def withdrawn(node: Json) -> str:
@@ -24,5 +23,5 @@ def withdrawn(node: Json) -> str:
     return ", ".join(
         f"{allocatable.get(name, 0)} of {total} {name} allocatable"
         for name, total in sorted(capacity.items())
-        if name.startswith(_GPU_RESOURCES) and allocatable.get(name, "0") != total
+        if is_of_device_plugin(name) and allocatable.get(name, "0") != total
     )

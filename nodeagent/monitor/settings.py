@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodeagent.gpus.gfd import MigStrategy
-from nodeagent.gpus.severity import Severity
+from nodeagent.gpus.severity import GpuSeverity
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,6 @@ class Settings:
     sysfs: Path
     validations_dir: Path
     kmsg: Path | None = None
-    severities: Mapping[str, Severity] = field(default_factory=dict)
+    severities: Mapping[str, GpuSeverity] = field(default_factory=dict)
     trial: bool = False
     pod_resources_socket: str = ""

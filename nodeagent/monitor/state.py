@@ -6,13 +6,16 @@ from dataclasses import replace
 
 from gpulabels import agent, operands
 from gpulabels.keys import Labels
-from kubeio.client import Json
+from gpulabels.operands import VM_PASSTHROUGH, VM_VGPU
+from kubeio.objects import Json
+from kubeio.stored import NewerFormatError
 from nodeagent.gpus.gfd import is_complete, whole_gpu_values
-from nodeagent.gpus.health import PASSTHROUGH, Health, Judge, JudgedGpu
+from nodeagent.gpus.health import PASSTHROUGH, Judge
 from nodeagent.gpus.readings import Gpu, Probe
 from nodeagent.gpus.severity import Severities
-from nodeagent.gpus.signals import Verdict
+from nodeagent.gpus.signals import GpuVerdict
 from nodeagent.gpus.sysfs import BusGpu
+from nodeagent.gpus.verdicts import Health, JudgedGpu
 from nodeagent.monitor import stored
 from nodeagent.monitor.conditions import (
     Update,
@@ -22,25 +25,25 @@ from nodeagent.monitor.conditions import (
 )
 from nodeagent.monitor.failure_id import FailureId
 from nodeagent.monitor.labels import Description, GfdWatch, Published, wanted_labels
-from nodeagent.monitor.maintenance import VM_PASSTHROUGH, VM_VGPU, Maintenance, workload
+from nodeagent.monitor.maintenance import Maintenance, workload
 from nodeagent.monitor.node_facts import recorded_failure, withdrawn
-from nodeagent.monitor.settings import Settings as Settings
-from nodeagent.xids.faults import Faults, Ledger
+from nodeagent.monitor.settings import Settings
+from nodeagent.xids.faults import Faults, XidLedger
 from nodeagent.xids.verdict import combined, with_logged
 
 _OWN_KEYS = {"product": agent.PRODUCT_LABEL, "count": agent.COUNT_LABEL, "memory": agent.MEMORY_LABEL}
 # Well within the minute for which a preflight check waits.
 _FIRST_PROBE_SECONDS = 20
-_STARTING = Health(Verdict.NOT_READY, "Starting", "no probe has ended yet")
+_STARTING = Health(GpuVerdict.NOT_READY, "Starting", "no probe has ended yet")
 
 
-class State:
-    def __init__(self, settings: Settings, clocks: stored.Clocks, xids: Ledger | None = None) -> None:
+class AgentState:
+    def __init__(self, settings: Settings, clocks: stored.Clocks, xids: XidLedger | None = None) -> None:
         self.settings = settings
         self.node: Json | None = None
         self._severities = Severities(settings.severities, settings.trial)
         self.judge = Judge(severities=self._severities)
-        self.xids = Faults(self._severities, xids or Ledger(stored.VERSION))
+        self.xids = Faults(self._severities, xids or XidLedger(stored.VERSION))
         self.log_problem = ""
         self.log_overruns = 0
         self._first_seen_at: float | None = None
@@ -74,7 +77,7 @@ class State:
     def health(self) -> Health:
         """For `/verdict`. A failure that an earlier agent recorded makes a pod wait for our own probe."""
         known = self.judge.health
-        if not known or (self.probed_at is None and known.verdict is not Verdict.NOT_READY):
+        if not known or (self.probed_at is None and known.verdict is not GpuVerdict.NOT_READY):
             if self.xids.failing:
                 return self._with_log(known) or _STARTING
             message = _STARTING.message if self.node else "the node has not been read from the API server"
@@ -214,6 +217,6 @@ class State:
         self._inventory_is_newer = False
         try:
             return stored.read_inventory(text) if text else None
-        except stored.NewerFormatError:
+        except NewerFormatError:
             self._inventory_is_newer = True
             return None

@@ -11,9 +11,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kubeio.stored import NewerFormatError, UnreadableError, read_stored
 from nodeagent.gpus.readings import MIB, MISSING, Gpu, Query
 from nodeagent.monitor.clock import SteadyClock
-from nodeagent.xids.faults import Ledger
+from nodeagent.xids.faults import XidLedger
 
 log = logging.getLogger(__name__)
 
@@ -22,22 +23,14 @@ T = TypeVar("T")
 UnixTime = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
-class NewerFormatError(Exception):
-    pass
-
-
-class _Versioned(Struct):
-    version: int
-
-
 def _decode(text: bytes | str, kind: type[T], what: str) -> T | None:
     """None if it is damaged, which costs only what it remembered."""
     try:
-        if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
-            log.warning(f"{what} has a newer format and is left as it is", extra={"version": version})
-            raise NewerFormatError
-        return msgspec.json.decode(text, type=kind)
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        return read_stored(text, kind, VERSION)
+    except NewerFormatError as error:
+        log.warning(f"{what} has a newer format and is left as it is", extra={"version": error.version})
+        raise
+    except UnreadableError as error:
         log.warning(f"{what} is damaged and will be replaced", extra={"cause": str(error)})
         return None
 
@@ -168,10 +161,7 @@ class ClockFile(StateFile[Clocks]):
         super().__init__(folder / "agent.json", "the clocks", Clocks(VERSION))
         self.folder = folder
 
-    def save(self, clocks: Clocks) -> None:  # The parameter's name is public.
-        super().save(clocks)
 
-
-def xid_file(folder: Path) -> StateFile[Ledger]:
+def xid_file(folder: Path) -> StateFile[XidLedger]:
     """Apart from the clocks, so that an agent which knows no Xids leaves it whole."""
-    return StateFile(folder / "xids.json", "the Xids", Ledger(VERSION))
+    return StateFile(folder / "xids.json", "the Xids", XidLedger(VERSION))

@@ -4,18 +4,19 @@ import logging
 from urllib.parse import quote
 
 from gpulabels.agent import COMPONENT
-from kubeio.client import Client, Json, PatchType
+from kubeio.client import Client, PatchType
 from kubeio.errors import KubeError
 from kubeio.events import EventQueue, node_event
+from kubeio.objects import Json
 from kubeio.updates import patch_locked
-from nodeagent.monitor.conditions import Condition, Update
+from nodeagent.monitor.conditions import Update, WantedCondition
 
 log = logging.getLogger(__name__)
 
 _MOST_WAITING_EVENTS = 16
 
 
-class Writer:
+class NodeWriter:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._events = EventQueue(client, _MOST_WAITING_EVENTS)
@@ -48,7 +49,7 @@ class Writer:
         self._events.send()
 
 
-def _event(node: Json, condition: Condition) -> Json:
+def _event(node: Json, condition: WantedCondition) -> Json:
     name, uid = node["metadata"]["name"], node["metadata"]["uid"]
     message = f"{condition.type} is {condition.status}: {condition.message}"
     source = {"component": COMPONENT, "host": name}

@@ -7,8 +7,8 @@ import time
 from contextlib import closing
 from urllib.parse import urlencode, urlsplit
 
-from nodeagent.operand import Status
-from nodeagent.preflight.outcome import Outcome, Result, judge
+from nodeagent.operand import StateLog
+from nodeagent.preflight.outcome import PreflightOutcome, PreflightResult, judge
 
 # This leaves a second, of the three that a pod may lose, for the process to start.
 _ANSWER_SECONDS = 2.0
@@ -18,46 +18,54 @@ _LARGEST_ANSWER = 1 << 16
 
 def check(
     agent_url: str, own_node: str | None, wait: float, own_pod: tuple[str, str] | None = None
-) -> Outcome:
+) -> PreflightOutcome:
     """Never `NOT_READY`: that is waited out, or becomes `UNCHECKED`."""
     deadline = time.monotonic() + wait
-    status = Status()
-    while (outcome := _ask_in_time(agent_url, own_node)).result is Result.NOT_READY:
+    status = StateLog()
+    while (outcome := _ask_in_time(agent_url, own_node)).result is PreflightResult.NOT_READY:
         if (left := deadline - time.monotonic()) <= 0:
-            return Outcome(Result.UNCHECKED, f"the GPUs are not ready after {wait:g} s ({outcome.message})")
+            return PreflightOutcome(
+                PreflightResult.UNCHECKED, f"the GPUs are not ready after {wait:g} s ({outcome.message})"
+            )
         status.report(f"waiting for the GPUs to be ready: {outcome.message}")
         time.sleep(min(_ASK_AGAIN_SECONDS, left))
     # A second request, so that whatever goes wrong with it leaves the pod stopped.
-    if outcome.result is Result.FAILED and own_pod:
+    if outcome.result is PreflightResult.FAILED and own_pod:
         for_pod = _ask_in_time(agent_url, own_node, own_pod)
-        if for_pod.result in (Result.FAILED, Result.SPARED, Result.HEALTHY):
+        if for_pod.result in (PreflightResult.FAILED, PreflightResult.SPARED, PreflightResult.HEALTHY):
             return for_pod
     return outcome
 
 
-def _ask_in_time(agent_url: str, own_node: str | None, own_pod: tuple[str, str] | None = None) -> Outcome:
+def _ask_in_time(
+    agent_url: str, own_node: str | None, own_pod: tuple[str, str] | None = None
+) -> PreflightOutcome:
     # A socket's timeout bounds neither getaddrinfo nor an answer that trickles in. The thread is one request,
     # and no task to supervise: however it ends, the wait below ends too.
-    outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+    outcomes: queue.SimpleQueue[PreflightOutcome] = queue.SimpleQueue()
     threading.Thread(target=lambda: outcomes.put(_ask(agent_url, own_node, own_pod)), daemon=True).start()
     try:
         return outcomes.get(timeout=_ANSWER_SECONDS)
     except queue.Empty:
-        return Outcome(Result.UNCHECKED, f"no answer from {agent_url} within {_ANSWER_SECONDS:g} s")
+        return PreflightOutcome(
+            PreflightResult.UNCHECKED, f"no answer from {agent_url} within {_ANSWER_SECONDS:g} s"
+        )
 
 
-def _ask(agent_url: str, own_node: str | None, own_pod: tuple[str, str] | None) -> Outcome:
+def _ask(agent_url: str, own_node: str | None, own_pod: tuple[str, str] | None) -> PreflightOutcome:
     try:
         query = "?" + urlencode({"namespace": own_pod[0], "pod": own_pod[1]}) if own_pod else ""
         url = urlsplit(agent_url)
         if url.scheme != "http" or not url.hostname:
-            return Outcome(Result.UNCHECKED, f"the agent's address {agent_url} is not an http:// URL")
+            return PreflightOutcome(
+                PreflightResult.UNCHECKED, f"the agent's address {agent_url} is not an http:// URL"
+            )
         # Unlike urllib, this ignores the HTTP_PROXY that many clusters put into every container.
         with closing(http.client.HTTPConnection(url.hostname, url.port or 80)) as connection:
             connection.request("GET", url.path.rstrip("/") + "/verdict" + query)
             response = connection.getresponse()
             if response.status != 200:
-                return Outcome(Result.UNCHECKED, f"{agent_url} answered {response.status}")
+                return PreflightOutcome(PreflightResult.UNCHECKED, f"{agent_url} answered {response.status}")
             return judge(response.read(_LARGEST_ANSWER), own_node, own_pod)
     except (OSError, ValueError, http.client.HTTPException) as error:
-        return Outcome(Result.UNCHECKED, f"cannot reach the agent at {agent_url}: {error}")
+        return PreflightOutcome(PreflightResult.UNCHECKED, f"cannot reach the agent at {agent_url}: {error}")

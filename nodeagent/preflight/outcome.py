@@ -12,7 +12,7 @@ _MISSED_PROBES = 3
 _SHORTEST_LIFE = 10.0
 
 
-class Result(Enum):
+class PreflightResult(Enum):
     HEALTHY = auto()
     FAILED = auto()
     NOT_READY = auto()
@@ -22,39 +22,51 @@ class Result(Enum):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    result: Result
+class PreflightOutcome:
+    result: PreflightResult
     message: str
 
 
-_RESULTS = {"healthy": Result.HEALTHY, "failed": Result.FAILED, "not-ready": Result.NOT_READY}
-_UNREADABLE = Outcome(Result.UNCHECKED, "the agent's answer is not a verdict that this version can read")
+_RESULTS = {
+    "healthy": PreflightResult.HEALTHY,
+    "failed": PreflightResult.FAILED,
+    "not-ready": PreflightResult.NOT_READY,
+}
+_UNREADABLE = PreflightOutcome(
+    PreflightResult.UNCHECKED, "the agent's answer is not a verdict that this version can read"
+)
 
 
-def judge(answer: bytes, own_node: str | None, own_pod: tuple[str, str] | None = None) -> Outcome:
+def judge(answer: bytes, own_node: str | None, own_pod: tuple[str, str] | None = None) -> PreflightOutcome:
     """`own_pod` is a namespace and a name."""
     try:
         verdict = json.loads(answer)
         version, node, message = verdict["version"], verdict["node"], str(verdict["message"])
         result = _RESULTS[verdict["verdict"]]
         life = max(_MISSED_PROBES * float(verdict["intervalSeconds"]), _SHORTEST_LIFE)
-        before_first_probe = verdict["ageSeconds"] is None and result is Result.NOT_READY
+        before_first_probe = verdict["ageSeconds"] is None and result is PreflightResult.NOT_READY
         age = 0.0 if before_first_probe else float(verdict["ageSeconds"])
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return _UNREADABLE
     if version != _VERSION:
         return _UNREADABLE
     if own_node and node != own_node:
-        return Outcome(Result.UNCHECKED, f"the agent of {node} answered, and this pod is on {own_node}")
+        return PreflightOutcome(
+            PreflightResult.UNCHECKED, f"the agent of {node} answered, and this pod is on {own_node}"
+        )
     if not age <= life:
-        return Outcome(Result.UNCHECKED, f"the agent's last verdict is {age:.0f} s old ({message})")
+        return PreflightOutcome(
+            PreflightResult.UNCHECKED, f"the agent's last verdict is {age:.0f} s old ({message})"
+        )
     pod = verdict.get("pod")
     if (
-        result is Result.FAILED
+        result is PreflightResult.FAILED
         and isinstance(pod, dict)
         and (pod.get("namespace"), pod.get("name")) == own_pod
     ):
         if pod.get("mayStart") is True:
-            return Outcome(Result.SPARED, f"{pod.get('message')}, and the failure is elsewhere: {message}")
-        return Outcome(result, f"{message}. This pod is stopped because {pod.get('message')}")
-    return Outcome(result, message)
+            return PreflightOutcome(
+                PreflightResult.SPARED, f"{pod.get('message')}, and the failure is elsewhere: {message}"
+            )
+        return PreflightOutcome(result, f"{message}. This pod is stopped because {pod.get('message')}")
+    return PreflightOutcome(result, message)

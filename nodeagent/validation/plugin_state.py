@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from gpulabels.deploy import DeployValue, Pause
+from gpulabels.deploy import DeployValue
 from gpulabels.keys import ALLOCATION_MODE, deploy_key
-from kubeio.client import Json
+from gpulabels.managers import Pause
+from kubeio.objects import Json
 
 _DEPLOY_LABEL = deploy_key("device-plugin")
 # In NVIDIA's order of preference for the workload.

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from kubeio.client import Client
 from kubeio.errors import KubeError
 from nodeagent.node_watch import NODES, Follower
-from nodeagent.operand import Status
+from nodeagent.operand import StateLog
 from nodeagent.validation.plugin_state import Plugin, PluginState, plugin_state
-from nodeagent.validation.workload import Workload, describe
+from nodeagent.validation.workload import ValidationPod, describe
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Validator:
         self._client = client
         self._changed = threading.Event()
         self._node = Follower(client, NODES, node_name, self._changed)
-        self._status = Status()
+        self._status = StateLog()
 
     def wait_for_plugin(self, seconds: float, *, needs_allocatable: bool) -> PluginState:
         """A state that is `OFF` or `READY`."""
@@ -40,7 +40,7 @@ class Validator:
                 self._status.report(f"waiting for the device plugin: {obstacle}")
         raise ValidationError(f"gave up on the device plugin after {seconds:g} s: {obstacle}")
 
-    def run_workload(self, workload: Workload, resource: str, seconds: float) -> PluginState:
+    def run_workload(self, workload: ValidationPod, resource: str, seconds: float) -> PluginState:
         """`READY` once the pod has succeeded, or `OFF` if the plugin is turned off before that."""
         name = workload.start(self._client, resource)
         pod = Follower(self._client, workload.pods, name, self._changed)
@@ -59,7 +59,7 @@ class Validator:
                 self._status.report(f"waiting for the workload: {obstacle}")
         raise ValidationError(f"gave up on the workload after {seconds:g} s: {obstacle}")
 
-    def _abandon(self, workload: Workload) -> None:
+    def _abandon(self, workload: ValidationPod) -> None:
         try:
             workload.remove(self._client)
         except KubeError as error:

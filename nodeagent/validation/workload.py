@@ -7,8 +7,9 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kubeio.client import Client, Json
+from kubeio.client import Client
 from kubeio.errors import ApiError
+from kubeio.objects import Json
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ _GPU_TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoS
 
 
 @dataclass(frozen=True)
-class Workload:
+class ValidationPod:
     namespace: str
     node: str
     image: str

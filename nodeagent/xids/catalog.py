@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from nodeagent.gpus.severity import START_FAILED, SXID, XID, Severity
+from nodeagent.gpus.severity import START_FAILED, SXID, XID, GpuSeverity
 from nodeagent.gpus.signals import IMEX_RECOVERY, recovery_text
-from nodeagent.xids.records import NVLINK_5, Error, Kind
+from nodeagent.xids.records import NVLINK_5, Error, ErrorKind
 
-REASON_OF = {Kind.XID: XID, Kind.SXID: SXID, Kind.START_FAILED: START_FAILED}
+REASON_OF = {ErrorKind.XID: XID, ErrorKind.SXID: SXID, ErrorKind.START_FAILED: START_FAILED}
 
 _RESET = "reset the GPU"
 _RESET_WHEN_IDLE = "reset the GPU when it is next idle"
@@ -56,33 +56,33 @@ _FIRMWARE = "NVSwitch firmware error"
 _FATAL_SXIDS = {10006: "an NVSwitch overheated and shut down", 26006: _FIRMWARE, 26008: _FIRMWARE}
 
 
-def severity_of(error: Error, overrides: Mapping[str, Severity]) -> Severity:
+def severity_of(error: Error, overrides: Mapping[str, GpuSeverity]) -> GpuSeverity:
     if chosen := overrides.get(f"{error.kind}-{error.number}"):
         return chosen
-    if error.kind is Kind.XID and error.number in _APPLICATION:
-        return Severity.APPLICATION
+    if error.kind is ErrorKind.XID and error.number in _APPLICATION:
+        return GpuSeverity.APPLICATION
     fails = (
         error.is_fatal
         or error.action not in (None, IMEX_RECOVERY)
-        or error.number in (_FATAL_SXIDS if error.kind is Kind.SXID else _FAILURES)
+        or error.number in (_FATAL_SXIDS if error.kind is ErrorKind.SXID else _FAILURES)
     )
-    return overrides.get(REASON_OF[error.kind], Severity.FAILED if fails else Severity.WARNING)
+    return overrides.get(REASON_OF[error.kind], GpuSeverity.FAILED if fails else GpuSeverity.WARNING)
 
 
 def describe(error: Error) -> str:
     """Never the log's own words, which a user may have chosen."""
-    if error.kind is Kind.START_FAILED:
+    if error.kind is ErrorKind.START_FAILED:
         return f"the driver could not start it (RmInitAdapter failed): {_REBOOT} if NVML does not list it"
-    meaning, remedy = _sxid(error) if error.kind is Kind.SXID else _xid(error)
-    if error.kind is Kind.SXID:
+    meaning, remedy = _sxid(error) if error.kind is ErrorKind.SXID else _xid(error)
+    if error.kind is ErrorKind.SXID:
         return f"the NVSwitch at {error.address}: {name_of(error)} ({meaning}): {remedy}"
     return f"{name_of(error)} ({meaning}): {remedy}"
 
 
 def name_of(error: Error) -> str:
-    if error.kind is Kind.START_FAILED:
+    if error.kind is ErrorKind.START_FAILED:
         return "a failed start"
-    return f"{'SXid' if error.kind is Kind.SXID else 'Xid'} {error.number}"
+    return f"{'SXid' if error.kind is ErrorKind.SXID else 'Xid'} {error.number}"
 
 
 def _xid(error: Error) -> tuple[str, str]:

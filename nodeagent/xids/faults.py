@@ -10,11 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodeagent.gpus.readings import Gpu
-from nodeagent.gpus.severity import IN_TRIAL, Severities, Severity
-from nodeagent.gpus.signals import IMEX_RECOVERY, Finding, Verdict
+from nodeagent.gpus.severity import IN_TRIAL, GpuSeverity, Severities
+from nodeagent.gpus.signals import IMEX_RECOVERY, GpuFinding, GpuVerdict
 from nodeagent.gpus.verdicts import Located
 from nodeagent.xids.catalog import REASON_OF, describe, name_of, severity_of
-from nodeagent.xids.records import RECOVERY_ACTION, Error, Identity, Kind, Record
+from nodeagent.xids.records import RECOVERY_ACTION, Error, ErrorKind, Identity, KernelRecord
 
 _OLD_SECONDS = 600
 _WAS_OLD = " (logged long before the agent started, so it may have been mended)"
@@ -37,7 +37,7 @@ class Fault(Struct, rename="camel", omit_defaults=True):
     awaits_reset: bool = False
 
 
-class Ledger(Struct, rename="camel"):
+class XidLedger(Struct, rename="camel"):
     """The content of the file `xids.json`."""
 
     version: int
@@ -48,15 +48,15 @@ class Ledger(Struct, rename="camel"):
     sequence: int = -1
     faults: list[Fault] = []
 
-    def in_boot(self, boot_id: str | None, booted_at: float) -> "Ledger":
+    def in_boot(self, boot_id: str | None, booted_at: float) -> "XidLedger":
         if boot_id != self.boot_id:
-            return Ledger(self.version, boot_id, booted_at)
+            return XidLedger(self.version, boot_id, booted_at)
         faults = [replace(fault, seen_at=fault.seen_at + booted_at - self.booted_at) for fault in self.faults]
         return replace(self, booted_at=booted_at, faults=faults)
 
 
 class Faults:
-    def __init__(self, severities: Severities, saved: Ledger) -> None:
+    def __init__(self, severities: Severities, saved: XidLedger) -> None:
         self._severities = severities
         self._ledger = replace(saved, faults=[])
         self._faults: dict[Error, Fault] = {}
@@ -65,19 +65,19 @@ class Faults:
         self.counts: Counter[tuple[str, str, str]] = Counter()
         for fault in saved.faults:  # The settings may have changed. They turn no old warning into a failure.
             severity = severity_of(fault.error, severities.overrides)
-            if severity is not Severity.APPLICATION:
-                fails = fault.fails and severity is Severity.FAILED and not severities.trial
+            if severity is not GpuSeverity.APPLICATION:
+                fails = fault.fails and severity is GpuSeverity.FAILED and not severities.trial
                 self._faults[fault.error] = replace(fault, fails=fails)
 
     @property
-    def ledger(self) -> Ledger:
+    def ledger(self) -> XidLedger:
         return replace(self._ledger, faults=[replace(fault) for fault in self._faults.values()])
 
     @property
     def failing(self) -> list[Fault]:
         return [fault for fault in self._faults.values() if fault.fails]
 
-    def see_backlog(self, records: Sequence[Record], now: float, uptime: float, is_all: bool) -> None:
+    def see_backlog(self, records: Sequence[KernelRecord], now: float, uptime: float, is_all: bool) -> None:
         """What the log held when it was opened. An earlier agent may have read some of it."""
         for record in records:
             if record.sequence > self._ledger.sequence:
@@ -87,7 +87,7 @@ class Faults:
                 self._see(record.says, now, is_old)
         self._note_read(records, is_all)
 
-    def see(self, records: Sequence[Record], now: float) -> None:
+    def see(self, records: Sequence[KernelRecord], now: float) -> None:
         for record in records:
             self._see(record.says, now, is_old=False)
         self._note_read(records, True)
@@ -125,14 +125,14 @@ class Faults:
         findings: list[Located] = []
         for error, fault in self._faults.items():
             gpu = gpus.get(error.address) or Gpu(None, fault.uuid, pci_address=error.address)
-            verdict = Verdict.FAILED if fault.fails else Verdict.HEALTHY
+            verdict = GpuVerdict.FAILED if fault.fails else GpuVerdict.HEALTHY
             place = f"at {error.address}" if gpu.index is None else f"on GPU {gpu.index}"
             text, brief = describe(error) + fault.excuse, f"{name_of(error)} {place}"
-            finding = Finding(verdict, REASON_OF[error.kind], text, brief=brief)
-            findings.append((None if error.kind is Kind.SXID else gpu, finding))
+            finding = GpuFinding(verdict, REASON_OF[error.kind], text, brief=brief)
+            findings.append((None if error.kind is ErrorKind.SXID else gpu, finding))
         return findings
 
-    def _note_read(self, records: Sequence[Record], is_all: bool) -> None:
+    def _note_read(self, records: Sequence[KernelRecord], is_all: bool) -> None:
         self._ledger.sequence = max([self._ledger.sequence, *(record.sequence for record in records)])
         self._ledger.is_read |= is_all
 
@@ -147,9 +147,9 @@ class Faults:
         else:
             severity = severity_of(says, self._severities.overrides)
             self._count(says, severity)
-            if severity is not Severity.APPLICATION:
+            if severity is not GpuSeverity.APPLICATION:
                 excuse = _WAS_OLD if is_old else IN_TRIAL if self._severities.trial else ""
-                grave = severity is Severity.FAILED
+                grave = severity is GpuSeverity.FAILED
                 uuid = self._uuids.get(says.address)
                 self._add(Fault(_key(says), grave and not excuse, now, excuse if grave else "", uuid))
 
@@ -184,7 +184,7 @@ class Faults:
         return [fault for fault in self._faults.values() if fault.error.address == address]
 
     def _count(self, error: Error, outcome: str) -> None:
-        name = error.kind if error.kind is Kind.START_FAILED else f"{error.kind}-{error.number}"
+        name = error.kind if error.kind is ErrorKind.START_FAILED else f"{error.kind}-{error.number}"
         series = (name, error.address, outcome)
         if series not in self.counts and len(self.counts) >= _MOST_SERIES:
             series = ("other", "", outcome)

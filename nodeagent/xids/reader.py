@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from nodeagent.xids.records import Record, parse
+from nodeagent.xids.records import KernelRecord, parse
 
 # More than the kernel's longest record. A longer line in a file is skipped.
 _CHUNK = 16 * 1024
@@ -28,9 +28,9 @@ class KernelLog:
         self.overruns = 0
         self.problem = ""
 
-    def read(self) -> tuple[list[Record], bool]:
+    def read(self) -> tuple[list[KernelRecord], bool]:
         """Some records, and whether more are waiting. After a `problem`, the next call tries anew."""
-        records: list[Record] = []
+        records: list[KernelRecord] = []
         try:
             if self._file is None:
                 self._file = os.open(self._path, _FLAGS)
@@ -49,7 +49,7 @@ class KernelLog:
         self.problem = ""
         return records, True
 
-    def unfinished(self) -> list[Record]:
+    def unfinished(self) -> list[KernelRecord]:
         """A file's last line, if it lacks its newline. Only a reader that will not come back may trust it."""
         return list(filter(None, [parse(self._pending)]))
 

@@ -11,14 +11,14 @@ from enum import StrEnum
 from msgspec import Struct
 
 
-class Kind(StrEnum):
+class ErrorKind(StrEnum):
     XID = "xid"
     SXID = "sxid"
     START_FAILED = "start-failed"
 
 
 class Error(Struct, frozen=True, rename="camel", omit_defaults=True):
-    kind: Kind
+    kind: ErrorKind
     # As sysfs spells it. An SXid's is that of an NVSwitch.
     address: str
     number: int = 0
@@ -37,7 +37,7 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Record:
+class KernelRecord:
     sequence: int
     seconds_after_boot: float
     says: Error | Identity
@@ -62,21 +62,23 @@ _RESETS = re.compile(r".*\bRST: (Yes|No), D-RST: (Yes|No)")
 _ACTIONS = re.compile(r".*GPU recovery action changed from 0x([0-9a-fA-F]{1,8}) .*to 0x([0-9a-fA-F]{1,8})\b")
 
 
-def parse(line: bytes) -> Record | None:
+def parse(line: bytes) -> KernelRecord | None:
     if not (record := _RECORD.match(line)) or not (says := _meaning(record[3].decode(errors="replace"))):
         return None
-    return Record(int(record[1]), int(record[2]) / 1e6, says)
+    return KernelRecord(int(record[1]), int(record[2]) / 1e6, says)
 
 
 def _meaning(text: str) -> Error | Identity | None:
     if match := _XID.match(text):
         return _xid(_address(match), int(match["number"]), text[match.end() :])
     if match := _SXID.match(text):
-        return Error(Kind.SXID, _address(match), int(match["number"]), text.startswith("Fatal,", match.end()))
+        return Error(
+            ErrorKind.SXID, _address(match), int(match["number"]), text.startswith("Fatal,", match.end())
+        )
     if match := _LOST.match(text) or _LOST_AT_START.match(text):
-        return Error(Kind.XID, _address(match), FELL_OFF_THE_BUS)
+        return Error(ErrorKind.XID, _address(match), FELL_OFF_THE_BUS)
     if match := _START_FAILED.match(text):
-        return Error(Kind.START_FAILED, _address(match))
+        return Error(ErrorKind.START_FAILED, _address(match))
     if match := _IDENTITY.match(text):
         return Identity(_address(match), match["uuid"])
     return None
@@ -84,12 +86,14 @@ def _meaning(text: str) -> Error | Identity | None:
 
 def _xid(address: str, number: int, details: str) -> Error:
     if number in NVLINK_5 and (match := _LINK_SEVERITY.match(details)):
-        return Error(Kind.XID, address, number, is_fatal=match[1] == "Fatal")
+        return Error(ErrorKind.XID, address, number, is_fatal=match[1] == "Fatal")
     if number == RECOVERY_ACTION and (match := _ACTIONS.match(details)):
-        return Error(Kind.XID, address, number, action=int(match[2], 16), earlier_action=int(match[1], 16))
+        return Error(
+            ErrorKind.XID, address, number, action=int(match[2], 16), earlier_action=int(match[1], 16)
+        )
     if number == _CONTAINED_ECC and (match := _RESETS.match(details)):
-        return Error(Kind.XID, address, number, asks_for_reset="Yes" in match.groups())
-    return Error(Kind.XID, address, number)
+        return Error(ErrorKind.XID, address, number, asks_for_reset="Yes" in match.groups())
+    return Error(ErrorKind.XID, address, number)
 
 
 def _address(match: re.Match[str]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kubeio.logs import printable, shorten
 from nodeagent.gpus.severity import LOG_REASONS
-from nodeagent.gpus.signals import Verdict
+from nodeagent.gpus.signals import GpuVerdict
 from nodeagent.gpus.verdicts import Health, JudgedGpu, Located, summary
 
 _SEPARATOR = ". Kernel log: "
@@ -16,8 +16,8 @@ _LONGEST_NVML_PART = 500
 def combined(nvml: Health | None, logged: Sequence[Located], problem: str = "") -> Health | None:
     """None while there is no probe and no failure. `problem` says why the log cannot be read."""
     health, log = nvml, summary(logged, "")
-    nvml_failed = nvml is not None and nvml.verdict is Verdict.FAILED
-    if log.verdict is Verdict.FAILED:
+    nvml_failed = nvml is not None and nvml.verdict is GpuVerdict.FAILED
+    if log.verdict is GpuVerdict.FAILED:
         health = _extended(nvml, log.message) if nvml and nvml_failed else log
     elif logged and nvml and not nvml_failed:
         health = log if nvml.reason == "Healthy" else _extended(nvml, log.message)

@@ -14,7 +14,7 @@ import pytest
 from cryptography import x509
 
 from certs.issuing import certs_pem, new_authority
-from certs.rotation import State
+from certs.rotation import CaState
 from certs.secret_format import decode, encode
 from dev.chart import settle
 from dev.control_plane import RBAC
@@ -130,7 +130,7 @@ def test_a_running_pair_heals_its_secret_and_bundles(site):
 
 def test_a_replica_heals_a_secret_that_expired_and_its_worker_can_be_killed(site):
     long_ago = datetime.now(UTC) - timedelta(days=800)
-    data = encode(State(new_authority(long_ago, timedelta(days=365))))
+    data = encode(CaState(new_authority(long_ago, timedelta(days=365))))
     site.admin.create(site.names.secrets, {"metadata": {"name": "ca"}, "data": data})
     server = replica(site)
     with serving(site, server) as writer:
@@ -163,7 +163,7 @@ def test_a_replica_that_slept_past_every_expiry_heals_on_waking(site):
 
 def test_a_newer_format_keeps_a_running_replica_serving_and_a_new_one_unready(site):
     running, late = replica(site), replica(site)
-    complaint = "has format 2, and this release reads format 1; run the newer release, or delete the Secret"
+    complaint = "it has version 2, and this release reads 1; run the newer release, or delete the Secret"
     with serving(site, running) as writer:
         site.admin.patch(site.secret, {"data": {"version": "Mg=="}})
         versions = site.versions()

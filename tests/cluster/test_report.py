@@ -155,7 +155,7 @@ def test_without_the_right_reviews_go_on_and_the_counts_wait(own_plane, namespac
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        ({"version": "2", "counts.json": "{}"}, 'format is "2"'),
+        ({"version": "2", "counts.json": "{}"}, "it has version 2"),
         ({"version": "1", "counts.json": "{"}, "damaged"),
     ],
 )

@@ -8,10 +8,10 @@ import pytest
 
 from certs.bundles import publish, read_configurations
 from certs.lifetimes import Lifetimes
-from certs.secret_format import NewerFormatError
 from certs.shared_ca import SharedCa
 from kubeio.client import Client
 from kubeio.errors import ApiError
+from kubeio.stored import NewerFormatError
 from tests.support.ca_site import CaSite
 
 NOW = datetime.now(UTC)

@@ -7,7 +7,8 @@ import pytest
 from nodeagent.commands.run import run
 from nodeagent.gpus.readings import Fabric, Gpu, Probe, Query
 from nodeagent.gpus.sysfs import BusGpu
-from nodeagent.monitor.state import Settings, State
+from nodeagent.monitor.settings import Settings
+from nodeagent.monitor.state import AgentState
 from nodeagent.monitor.stored import ClockFile, Clocks
 from nodeagent.xids.records import parse
 
@@ -24,7 +25,7 @@ T0 = 1_800_000_000
 
 def new_state(*flags):
     options = run.make_context("run", ["--node-name=n", *flags]).params
-    return State(Settings(**{key: options[key] for key in Settings.__annotations__}), Clocks(1))
+    return AgentState(Settings(**{key: options[key] for key in Settings.__annotations__}), Clocks(1))
 
 
 def node(labels=None, annotations=None, uid="u", **status):

@@ -9,7 +9,7 @@ from dev.operator_objects import cluster_policy
 from gpuconfig.settings.config import Config
 from gpuwarden.audit.run import FLEET_CHECKS, find_problems
 from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.objects import kinds as resources
+from gpuwarden.objects import kinds
 from gpuwarden.objects.records import record_of
 from tests.support.fleet import (
     changed,
@@ -274,7 +274,7 @@ def test_an_abandoned_pause_over_a_broken_driver_says_that_lifting_is_not_enough
 
 
 def test_a_fleet_of_records_needs_no_source():
-    objects = {resources.NODES: [EMPTY], resources.POLICIES: [POLICY], resources.PODS: BROKEN}
+    objects = {kinds.NODES: [EMPTY], kinds.POLICIES: [POLICY], kinds.PODS: BROKEN}
     fleet = Fleet(
         {kind: [record_of(kind, each, Config()) for each in items] for kind, items in objects.items()}
     )

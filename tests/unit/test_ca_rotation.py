@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from certs.issuing import is_due, new_authority, new_leaf
 from certs.lifetimes import Lifetimes, parse_lifetime
-from certs.rotation import Retired, State, Successor, advance, choose_issuer, recovered
+from certs.rotation import CaState, Retired, Successor, advance, choose_issuer, recovered
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 DAY, MINUTE, SECOND = timedelta(days=1), timedelta(minutes=1), timedelta(seconds=1)
@@ -33,12 +33,12 @@ def old():
 
 
 def test_nothing_happens_before_two_thirds_of_life(old):
-    assert step(State(old), START + 60 * DAY - SECOND) == State(old)
+    assert step(CaState(old), START + 60 * DAY - SECOND) == CaState(old)
 
 
 def test_a_rotation_publishes_then_signs_then_drops(old):
     due = START + 60 * DAY
-    state = step(State(old), due)
+    state = step(CaState(old), due)
     new = state.successor.pair
     assert (state.signer, state.bundle) == (old, [old.cert, new.cert])
 
@@ -48,11 +48,11 @@ def test_a_rotation_publishes_then_signs_then_drops(old):
     state = step(state, due + MINUTE)
     assert (state.signer, state.successor, state.bundle) == (new, None, [old.cert, new.cert])
     assert step(state, due + MINUTE + DAY - SECOND) == state
-    assert step(state, due + MINUTE + DAY) == State(new)
+    assert step(state, due + MINUTE + DAY) == CaState(new)
 
 
 def test_a_successor_that_one_hook_lacks_never_signs(old):
-    state = step(State(old), START + 60 * DAY)
+    state = step(CaState(old), START + 60 * DAY)
     for day in range(60, 90):
         state = step(state, START + day * DAY, published=[state.bundle, [old.cert]])
         assert choose_issuer(state, old) == old
@@ -60,7 +60,7 @@ def test_a_successor_that_one_hook_lacks_never_signs(old):
 
 def test_the_wait_begins_again_when_the_successor_is_taken_out_of_a_bundle(old):
     new = new_authority(START, 90 * DAY)
-    state = step(State(old, Successor(new, START)), START + 50 * SECOND, published=[[old.cert]])
+    state = step(CaState(old, Successor(new, START)), START + 50 * SECOND, published=[[old.cert]])
     state = step(state, START + 55 * SECOND)
     assert step(state, START + 114 * SECOND).signer == old
     assert step(state, START + 115 * SECOND).signer == new
@@ -68,26 +68,26 @@ def test_the_wait_begins_again_when_the_successor_is_taken_out_of_a_bundle(old):
 
 def test_a_stamp_from_a_clock_that_was_ahead_does_not_stall_the_rotation(old):
     new = new_authority(START, 90 * DAY)
-    state = step(State(old, Successor(new, START + 40 * DAY)), START)
+    state = step(CaState(old, Successor(new, START + 40 * DAY)), START)
     assert step(state, START + MINUTE).signer == new
 
 
 def test_forcing_starts_one_rotation(old):
-    state = step(State(old), START, forced=True)
+    state = step(CaState(old), START, forced=True)
     assert state.signer == old and state.successor
     assert step(state, START, forced=True).successor.pair == state.successor.pair
 
 
 def test_a_shortened_lifetime_applies_to_the_present_ca(old):
     short = Lifetimes(authority=MINUTE, leaf=20 * SECOND)
-    assert not step(State(old), START + 39 * SECOND, lifetimes=short).successor
-    assert step(State(old), START + 40 * SECOND, lifetimes=short).successor
+    assert not step(CaState(old), START + 39 * SECOND, lifetimes=short).successor
+    assert step(CaState(old), START + 40 * SECOND, lifetimes=short).successor
 
 
 @pytest.mark.parametrize("now", [START + 400 * DAY, START - DAY], ids=["slept", "clock set back"])
 def test_cas_that_are_not_valid_now_give_way_at_once(old, now):
     others = [new_authority(START, 90 * DAY) for _ in range(2)]
-    state = step(State(old, Successor(others[0], START), (Retired(others[1].cert),)), now)
+    state = step(CaState(old, Successor(others[0], START), (Retired(others[1].cert),)), now)
     issuer = choose_issuer(state, old)
     assert state.bundle == [issuer.cert]
     verify(new_leaf(issuer, [HOST], now, DAY).cert, state.bundle, now)
@@ -102,7 +102,7 @@ def test_after_a_lost_secret_a_running_replica_keeps_its_ca_until_the_new_one_is
     state = step(step(state, START + 5 * DAY), START + 5 * DAY + MINUTE)
     assert choose_issuer(state, old) == new
     assert state.bundle == [old.cert, new.cert]
-    assert step(state, START + 6 * DAY + MINUTE) == State(new)
+    assert step(state, START + 6 * DAY + MINUTE) == CaState(new)
 
 
 @settings(max_examples=25)
@@ -112,7 +112,7 @@ def test_after_a_lost_secret_a_running_replica_keeps_its_ca_until_the_new_one_is
 def test_an_api_server_that_lags_accepts_the_leaf_at_every_moment(events, lag):
     lifetimes = Lifetimes(authority=MINUTE, leaf=20 * SECOND)
     issuer = new_authority(START, MINUTE)
-    state, leaf = State(issuer), new_leaf(issuer, [HOST], START, lifetimes.leaf)
+    state, leaf = CaState(issuer), new_leaf(issuer, [HOST], START, lifetimes.leaf)
     history, issuers = [state.bundle] * 5, set()
     for second, event in enumerate(events):
         now = START + second * SECOND

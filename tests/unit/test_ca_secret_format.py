@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from certs.issuing import new_authority
-from certs.rotation import Retired, State, Successor
-from certs.secret_format import CorruptError, NewerFormatError, decode, encode
+from certs.rotation import CaState, Retired, Successor
+from certs.secret_format import CorruptError, decode, encode
+from kubeio.stored import NewerFormatError
 
 NOW = datetime(2030, 1, 1, 0, 0, 0, 5, tzinfo=UTC)
 A, B, C = (new_authority(NOW, timedelta(days=9)) for _ in range(3))
-STATE = State(A, Successor(B, NOW), (Retired(C.cert, NOW), Retired(B.cert)))
+STATE = CaState(A, Successor(B, NOW), (Retired(C.cert, NOW), Retired(B.cert)))
 DATA = encode(STATE)
 
 
@@ -29,7 +30,7 @@ def test_a_state_survives_with_its_keys():
 
 @pytest.mark.parametrize("version", ["2", "10\n"])
 def test_a_newer_format_is_told_from_corruption_whatever_else_it_holds(version):
-    with pytest.raises(NewerFormatError, match=f"has format {version.strip()},"):
+    with pytest.raises(NewerFormatError, match="it has version"):
         decode({"version": b64(version)})
 
 

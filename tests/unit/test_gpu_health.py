@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from dev.tools import ROOT
 from gpulabels.keys import is_valid_value
 from nodeagent.gpus.gfd import is_complete, label_value, whole_gpu_values
-from nodeagent.gpus.health import Health, Judge
+from nodeagent.gpus.health import Judge
 from nodeagent.gpus.mig import profile_name
 from nodeagent.gpus.readings import Fabric, Gpu, Probe, Query, Remaps
 from nodeagent.gpus.severity import REASONS, Severities, parse_override
-from nodeagent.gpus.signals import Verdict
+from nodeagent.gpus.signals import GpuVerdict
 from nodeagent.gpus.sysfs import BusGpu, bus_gpus, vgpu_guest
+from nodeagent.gpus.verdicts import Health
 
 NO_DRIVER = Probe(errors={Query.INIT: "DRIVER_NOT_LOADED"})
 
@@ -90,7 +91,7 @@ def test_an_absent_driver_is_no_fault_of_the_gpus_on_the_bus():
 def test_a_failure_clears_only_on_evidence(restarted):
     judge = Judge()
     failure = judge.assess(probe(card("a", remapped_rows=Remaps(0, 1, False, True))), ())
-    assert failure == Health(Verdict.FAILED, "RowRemapFailed", "GPU 0 (GPU-a, slot-a): a row remap failed")
+    assert failure == Health(GpuVerdict.FAILED, "RowRemapFailed", "GPU 0 (GPU-a, slot-a): a row remap failed")
     if restarted:
         judge = Judge(judge.known, failure)
     assert judge.suspend("Maintenance", "paused") == failure
@@ -102,7 +103,7 @@ def test_a_failure_clears_only_on_evidence(restarted):
 
 
 def test_a_query_that_never_answers_does_not_keep_another_failure_after_a_reboot():
-    judge = Judge(cards("a").gpus, Health(Verdict.FAILED, "GPULost", "GPU 0: lost"))
+    judge = Judge(cards("a").gpus, Health(GpuVerdict.FAILED, "GPULost", "GPU 0: lost"))
     assert verdicts(judge, *[probe(card("a", errors={Query.SRAM: "UNKNOWN"}))] * 3)[-1] == "healthy"
 
 
@@ -110,7 +111,7 @@ def test_a_query_that_never_answers_does_not_keep_another_failure_after_a_reboot
     ("reason", "after"), [("GPULost", "FabricNotReady"), ("FabricFailed", "FabricFailed")]
 )
 def test_waiting_for_the_fabric_keeps_only_a_failure_of_the_fabric(reason, after):
-    judge = Judge(cards("a").gpus, Health(Verdict.FAILED, reason, "GPU 0"))
+    judge = Judge(cards("a").gpus, Health(GpuVerdict.FAILED, reason, "GPU 0"))
     waiting = probe(card("a", fabric=Fabric("in-progress", None, None, "", 0)))
     assert [judge.assess(waiting, ()).reason for _ in range(3)][-1] == after
 
@@ -197,14 +198,14 @@ def test_a_failed_remap_that_mig_hides_outlasts_another_failure_but_not_its_card
 @pytest.mark.parametrize(("more", "probes"), [("", 1), ("; GPU 0 (GPU-a, slot-a): lost from the bus", 3)])
 def test_after_a_restart_a_failed_remap_that_mig_hides_is_only_its_own_gpus(more, probes):
     remap = "GPU 1 (GPU-b, slot-b): a row remap failed"
-    judge = Judge(cards("ab").gpus, Health(Verdict.FAILED, "RowRemapFailed", remap + more))
+    judge = Judge(cards("ab").gpus, Health(GpuVerdict.FAILED, "RowRemapFailed", remap + more))
     verdicts(judge, *[cards("ab")] * probes)
     assert (judge.health.message, [gpu.uuid for gpu in judge.sound]) == (remap, ["GPU-a"])
 
 
 @pytest.mark.parametrize(("milder", "verdict"), [("GPULost", "failed"), ("RowRemapFailed", "healthy")])
 def test_an_override_lifts_only_its_own_part_of_a_recorded_failure(milder, verdict):
-    recorded = Health(Verdict.FAILED, "GPULost", "GPU 0: lost; GPU 1 (GPU-b, slot-b): a row remap failed")
+    recorded = Health(GpuVerdict.FAILED, "GPULost", "GPU 0: lost; GPU 1 (GPU-b, slot-b): a row remap failed")
     judge = Judge(cards("ab").gpus, recorded, Severities(dict([parse_override(f"{milder}=warning")])))
     assert verdicts(judge, *[cards("ab")] * 4)[-1] == verdict
 
@@ -259,7 +260,7 @@ def test_overrides_and_trials(seen, overrides, trial, expected):
 
 def test_an_override_lifts_a_recorded_failure_at_once():
     recorded, severities = (
-        Health(Verdict.FAILED, "GPULost", "lost"),
+        Health(GpuVerdict.FAILED, "GPULost", "lost"),
         dict([parse_override("GPULost=warning")]),
     )
     assert verdicts(Judge((), recorded, Severities(severities)), LOST) == ["healthy"]

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from gpulabels.deploy import Pause
+from gpulabels.managers import Pause
 from gpuwarden.fleet.pauses import holds_on, lifted
 from gpuwarden.objects.pod import OperandPod
 

@@ -5,7 +5,8 @@ import yaml
 
 from dev.operator_objects import CONTAINER_NODE, cluster_policy, config_map, mig_config_map
 from dev.reviews import node_review
-from gpuconfig.catalog import Catalog, ClusterPolicy
+from gpuconfig.catalog import Catalog
+from gpuconfig.cluster_policy import ClusterPolicy
 from gpuconfig.configmaps import offer_of
 from gpuconfig.plugin_config import read_plugin_config
 from gpuconfig.settings.config import Config

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from dev.operator_objects import CONTAINER_NODE, cluster_policy, config_map, mig_config_map
 from dev.reviews import node_review
-from gpuconfig.catalog import Catalog, ClusterPolicy
+from gpuconfig.catalog import Catalog
+from gpuconfig.cluster_policy import ClusterPolicy
 from gpuconfig.configmaps import offer_of
 from gpuconfig.settings.config import Config
 from webhook.app import create_app

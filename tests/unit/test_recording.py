@@ -8,8 +8,9 @@ import pytest
 from dev import operand_pods
 from dev.reviews import account_user, node_review
 from gpuconfig.settings.config import Config
+from kubeio.stored import UnreadableError
 from webhook.hooks import build_hooks, route_of
-from webhook.recording.counts import Counts, Tally, UnreadableCountsError, decode, encode, with_batch
+from webhook.recording.counts import Counts, Tally, decode, encode, with_batch
 from webhook.recording.repeats import Repeats
 from webhook.recording.wording import events_of, log_fields
 from webhook.recording.writes import write_of
@@ -238,8 +239,8 @@ def test_format_1_is_read_and_written_whole_with_rules_that_this_release_lacks(t
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        ({"version": "2", "counts.json": FORMAT_1}, 'its format is "2"'),
-        ({"counts.json": FORMAT_1}, 'its format is ""'),
+        ({"version": "2", "counts.json": FORMAT_1}, "it has version 2"),
+        ({"counts.json": FORMAT_1}, "damaged"),
         ({"version": "1"}, "damaged"),
         ({"version": "1", "counts.json": FORMAT_1[:-5]}, "damaged"),
         ({"version": "1", "counts.json": FORMAT_1.replace(": 7", ': "7"')}, "Expected `int`"),
@@ -254,5 +255,5 @@ def test_format_1_is_read_and_written_whole_with_rules_that_this_release_lacks(t
     ],
 )
 def test_other_content_is_refused_by_its_cause(data, cause):
-    with pytest.raises(UnreadableCountsError, match=cause):
+    with pytest.raises(UnreadableError, match=cause):
         decode(data)

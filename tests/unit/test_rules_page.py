@@ -9,7 +9,8 @@ import pytest
 from dev.operator_objects import cluster_policy, mig_config_map
 from dev.reviews import account_user, node_review
 from dev.tools import ROOT
-from gpuconfig.catalog import Catalog, ClusterPolicy
+from gpuconfig.catalog import Catalog
+from gpuconfig.cluster_policy import ClusterPolicy
 from gpuconfig.configmaps import offer_of
 from gpuconfig.rules import RULES
 from gpuconfig.settings.config import Config

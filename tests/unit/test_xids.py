@@ -11,7 +11,7 @@ from dev.tools import ROOT
 from nodeagent.gpus.readings import Gpu
 from nodeagent.gpus.severity import Severities, parse_override
 from nodeagent.gpus.verdicts import summary
-from nodeagent.xids.faults import Faults, Ledger
+from nodeagent.xids.faults import Faults, XidLedger
 from nodeagent.xids.reader import KernelLog
 from nodeagent.xids.records import parse
 
@@ -27,7 +27,7 @@ def line(text, sequence=1, seconds=5000, header="4,{},{},c"):
 
 
 def new_faults(*overrides, trial=False, saved=None):
-    return Faults(Severities(dict(map(parse_override, overrides)), trial), saved or Ledger(1))
+    return Faults(Severities(dict(map(parse_override, overrides)), trial), saved or XidLedger(1))
 
 
 def after(*texts, faults=None, now=0):
@@ -191,7 +191,7 @@ def test_time_clears_only_warnings():
     ("age", "has_read", "expected"), [(600, False, "failed"), (601, False, "warning"), (601, True, "failed")]
 )
 def test_an_old_record_only_warns_an_agent_that_has_never_read_this_boots_log(age, has_read, expected):
-    faults = new_faults(saved=Ledger(1, is_read=has_read))
+    faults = new_faults(saved=XidLedger(1, is_read=has_read))
     faults.see_backlog([parse(line(XID + "79, x"))], 0, 5000 + age, is_all=True)
     assert verdicts(faults) == [expected]
     assert verdicts(after(XID + "79, x", faults=faults)) == ["failed"]

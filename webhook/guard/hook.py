@@ -33,9 +33,9 @@ def guard_write(
     asked = _as_asked(write, trace) if trace else write
     findings = judge_operator(asked) if writer is Writer.OPERATOR else judge_manager(asked, PAUSE_OF[writer])
     if trace:
-        rulings = _with_traced(findings, write, trace, config.actions_on(asked))
+        rulings = _with_traced(findings, write, trace, config.actions_on(asked.live, asked.sent))
     else:
-        rulings = apply_actions(findings, config.actions_on(asked))
+        rulings = apply_actions(findings, config.actions_on(asked.live, asked.sent))
     return Verdict(writer, rulings if write.sent else _with_labels_map(rulings), conflict=True)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuconfig.rules import GuardRule
-from gpulabels.deploy import DeployValue, Pause
+from gpulabels.deploy import DeployValue
 from gpulabels.keys import MAX_VALUE_LENGTH, deploy_key, is_deploy_key
-from gpulabels.managers import AWAITED_BY
+from gpulabels.managers import MANAGERS, Pause
 from webhook.findings import Finding
 from webhook.guard.repairs import repair
 from webhook.review import Change, LabelWrite
@@ -40,7 +40,7 @@ def _is_pause(changes: list[Change], write: LabelWrite, own: Pause) -> bool:
     if (False, True) in moves:
         return True
     # A manager that starts again, or pauses the DRA driver in a second request, finds its pause laid already.
-    is_laid = any(own in write.sent.get(deploy_key(operand), "") for operand in AWAITED_BY[own])
+    is_laid = any(own in write.sent.get(deploy_key(operand), "") for operand in MANAGERS[own].awaits)
     return is_laid and (True, False) not in moves
 
 

@@ -10,8 +10,8 @@ from gpuconfig.outcomes import Outcome
 from gpuconfig.rules import GuardRule
 from gpulabels.keys import MIG_CONFIG, UPGRADE_STATE, is_deploy_key
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE, UPGRADE_REQUIRED
-from kubeio.logs import shorten
-from webhook.findings import Finding, shown
+from kubeio.logs import shorten, shown
+from webhook.findings import Finding
 from webhook.guard.repairs import repair
 from webhook.review import Change, LabelWrite
 

@@ -2,8 +2,8 @@
 
 from gpuconfig.outcomes import Outcome
 from gpuconfig.rules import GuardRule
-from kubeio.logs import shorten
-from webhook.findings import Finding, PatchOperation, pointer, shown
+from kubeio.logs import shorten, shown
+from webhook.findings import Finding, PatchOperation, pointer
 from webhook.review import Change
 
 

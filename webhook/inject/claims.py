@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
+from kubeio.logs import shown
 from kubeio.objects import Json, dig, listed, mapping
-from webhook.findings import shown
 from webhook.inject.gpus import CLASS_RESOURCE, GPU_CLASSES, asked_for
 from webhook.inject.pod import Container, Pod, PodClaim
 

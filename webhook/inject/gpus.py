@@ -1,8 +1,9 @@
-"""Which resource names are GPUs, and which pods are HAMi's. The chart's CEL knows the same GPU names."""
+"""Which container of a pod asks for a GPU, and which pods are HAMi's."""
 
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
+from gpulabels.resources import is_of_device_plugin
 from webhook.inject.pod import Container, Spec
 from webhook.inject.quantity import amount
 
@@ -10,7 +11,7 @@ from webhook.inject.quantity import amount
 CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 GPU_CLASSES = ("gpu.nvidia.com", "mig.nvidia.com", "vfio.gpu.nvidia.com")
 
-_GPU_RESOURCES = {"nvidia.com/gpu", "nvidia.com/gpu.shared", *(CLASS_RESOURCE + name for name in GPU_CLASSES)}
+_OF_GPU_CLASSES = {CLASS_RESOURCE + name for name in GPU_CLASSES}
 _HAMI_RESOURCES = ("nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores")
 
 
@@ -25,8 +26,8 @@ def gpu_container(spec: Spec, patterns: Sequence[str] = ()) -> Container | None:
 
     def is_gpu(name: str) -> bool:
         return (
-            name in _GPU_RESOURCES
-            or name.startswith("nvidia.com/mig-")
+            is_of_device_plugin(name)
+            or name in _OF_GPU_CLASSES
             # A device's name has a domain, so no pattern can take in `cpu` or `memory`.
             or ("/" in name and any(fnmatchcase(name, pattern) for pattern in patterns))
         )

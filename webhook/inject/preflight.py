@@ -6,13 +6,13 @@ from typing import Any
 
 from gpuconfig.rules import Injection
 from gpuconfig.settings.injection import InjectionSettings
-from webhook.findings import Finding, shown
+from kubeio.logs import shown
+from webhook.findings import Finding
 from webhook.inject.affinity import avoid_failures
 from webhook.inject.bounds import Bounds
 from webhook.inject.claims import UnresolvedError, claiming_container
 from webhook.inject.facts import NO_FACTS, Facts
-from webhook.inject.gpus import gpu_container as gpu_container
-from webhook.inject.gpus import is_hamis
+from webhook.inject.gpus import gpu_container, is_hamis
 from webhook.inject.patches import NODE_NAME, from_field, put, unused_name
 from webhook.inject.pod import Container, Pod, Resources, Spec
 from webhook.inject.quantity import MIB, Quantity, amount

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from gpuconfig.rules import Injection
 from gpuconfig.settings.injection import InjectionSettings
-from webhook.findings import Finding, PatchOperation, shown
+from kubeio.logs import shown
+from webhook.findings import Finding, PatchOperation
 from webhook.inject.patches import put, remove, set_security
 from webhook.inject.pod import Container, Spec
 from webhook.inject.quantity import MIB, amount

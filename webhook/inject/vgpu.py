@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuconfig.rules import Injection
+from kubeio.logs import shown
 from kubeio.objects import Json, dig, listed
-from webhook.findings import Finding, PatchOperation, shown
+from webhook.findings import Finding, PatchOperation
 from webhook.inject.patches import NODE_NAME, append, put, replace_entries, set_security, unused_name
 from webhook.inject.pod import Container, Spec
 from webhook.inject.rules import injected, skipped

@@ -13,13 +13,12 @@ from gpulabels.keys import (
     MAX_VALUE_LENGTH,
     MIG_CONFIG,
     PLUGIN_CONFIG,
-    VGPU_CONFIG,
     Labels,
 )
+from gpulabels.managers import MANAGERS, Pause
 from gpulabels.operands import ALL_OPERANDS, setting_of
 from gpulabels.settings import CONFIG_KEYS, MIG_DISABLED
-from kubeio.logs import shorten
-from webhook.findings import shown
+from kubeio.logs import shorten, shown
 from webhook.policy.flaws import Flaw, flaw
 from webhook.policy.mig import mig_flaws
 from webhook.policy.spelling import nearest
@@ -120,8 +119,8 @@ def _plugin_config(labels: Labels, catalog: Catalog) -> Iterator[Flaw]:
 def _unread_vm_settings(labels: Labels, catalog: Catalog) -> Iterator[Flaw]:
     if catalog.policy is None or catalog.doubt or labels.get(ALL_OPERANDS) == "false":
         return
-    for key, reader in ((VGPU_CONFIG, READER_OF[VGPU_CONFIG]), (CC_MODE, "cc-manager")):
-        value = labels.get(key)
+    for manager in (MANAGERS[Pause.VGPU], MANAGERS[Pause.CC]):
+        key, reader, value = manager.config_key, manager.hosts[0], labels.get(manager.config_key)
         is_in_effect = key == CC_MODE and value == labels.get(CC_MODE_STATE, "off")
         if value and not is_in_effect and not may_run(reader, labels, catalog.policy):
             problem = f"{key} is {shown(value)}, which nothing will apply, as {reader} does not run here"

@@ -54,7 +54,7 @@ def validate_node(
             findings.append(
                 Finding(flaw.rule, Outcome.DENIED if is_refused else Outcome.WARNED, flaw.message, change)
             )
-        return apply_actions(findings, config.actions_on(write))
+        return apply_actions(findings, config.actions_on(write.live, write.sent))
 
     def judge(catalog: Catalog) -> tuple[Ruling, ...]:
         return rule_on(brought_in(write, request.subject, catalog))

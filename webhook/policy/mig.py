@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuconfig.catalog import Catalog, NameList
 from gpuconfig.cluster_policy import may_run, workload_of
-from gpuconfig.mig_layouts import Entries, Entry, Layout, profiles_of, splits_only_some, variants_for
+from gpuconfig.mig_layouts import Entries, Layout, LayoutEntry, profiles_of, splits_only_some, variants_for
 from gpuconfig.outcomes import Severity
 from gpuconfig.rules import PolicyRule
 from gpulabels import keys
@@ -12,14 +12,13 @@ from gpulabels.keys import MIG_CONFIG, Labels, number_in
 from gpulabels.mig import Model, as_published, published_profiles
 from gpulabels.operands import ALL_OPERANDS, CONTAINER
 from gpulabels.settings import MIG_DISABLED
-from kubeio.logs import shorten
+from kubeio.logs import shorten, shown
 from kubeio.objects import dig
-from webhook.findings import shown
 from webhook.policy.flaws import Flaw, flaw
 
 # The names that NVIDIA's default and generated lists both have, for when no list says.
 _USUAL_LAYOUTS = {MIG_DISABLED: Layout.NONE, "all-balanced": Layout.MIXED}
-_USUAL_ENTRIES = {"all-enabled": (Entry("", None, True, {}),)}
+_USUAL_ENTRIES = {"all-enabled": (LayoutEntry("", None, True, {}),)}
 _TURN_OFF = {MIG_CONFIG: MIG_DISABLED}
 
 

@@ -6,9 +6,9 @@ from gpuconfig.cluster_policy import ClusterPolicy, may_run, runs, workload_of
 from gpuconfig.outcomes import Severity
 from gpuconfig.rules import PolicyRule
 from gpulabels import keys
-from gpulabels.deploy import DeployValue, paused_keys
+from gpulabels.deploy import DeployValue, at_work, paused_keys
 from gpulabels.keys import DEPLOY_PREFIX, deploy_key
-from gpulabels.managers import AWAITED_BY, MANAGERS, at_work
+from gpulabels.managers import MANAGERS
 from gpulabels.operands import ALL_OPERANDS, WORKLOAD_OPERANDS, is_on, setting_of
 from kubeio.logs import shorten
 from webhook.policy.flaws import Flaw, flaw
@@ -67,7 +67,9 @@ def _switched_on_in_change(
     ]
     for pause in sorted(at_work(write.live)) if switched_on else ():
         has_stopped = write.live.get(MANAGERS[pause].state_key) in MANAGERS[pause].final_states
-        awaited = [name for name in AWAITED_BY[pause] if name in switched_on and runs(name, coming, policy)]
+        awaited = [
+            name for name in MANAGERS[pause].awaits if name in switched_on and runs(name, coming, policy)
+        ]
         if awaited and not has_stopped:
             problem = (
                 f"this starts {', '.join(awaited)} while the {pause.owner} may be waiting for that pod "

@@ -9,7 +9,7 @@ from gpulabels.deploy import DeployValue
 from gpulabels.keys import DEPLOY_PREFIX, MAX_VALUE_LENGTH, WORKLOAD_CONFIG, Labels
 from gpulabels.operands import ALL_OPERANDS, PRE_INSTALLED
 from gpulabels.settings import CLOSED_SETS, DEPLOY_KEYS
-from webhook.findings import shown
+from kubeio.logs import shown
 from webhook.policy.flaws import Flaw
 from webhook.policy.spelling import boolean_meant, key_meant, nearest
 

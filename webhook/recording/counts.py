@@ -7,12 +7,13 @@ import msgspec
 from msgspec import Struct
 
 from kubeio.logs import printable, shorten
+from kubeio.stored import read_stored
 from webhook.recording.writes import Write
 
 CONFIG_MAP = "gpuwarden-counts"
 KEPT = timedelta(days=30)
 
-_VERSION = "1"
+_VERSION = 1
 _VERSION_KEY, _COUNTS_KEY = "version", "counts.json"
 _MOST_EXAMPLES = 3
 _MOST_REPLICAS = 64
@@ -21,10 +22,6 @@ _MOST_BYTES = 2**19
 
 Key = tuple[str, str, str, str]
 """A rule, a kind of writer, the outcome, and the outcome if the rule had been enforced."""
-
-
-class UnreadableCountsError(ValueError):
-    pass
 
 
 class Example(Struct, frozen=True):
@@ -134,18 +131,12 @@ def encode(counts: Counts) -> dict[str, str]:
         text = msgspec.json.encode(msgspec.structs.replace(counts, rows=rows))
         if len(text) <= _MOST_BYTES:
             break
-    return {_VERSION_KEY: _VERSION, _COUNTS_KEY: text.decode()}
+    return {_VERSION_KEY: str(_VERSION), _COUNTS_KEY: text.decode()}
 
 
 def decode(data: Mapping[str, str]) -> Counts | None:
     """None if nothing has been stored yet."""
     if _VERSION_KEY not in data and _COUNTS_KEY not in data:
         return None
-    if (version := data.get(_VERSION_KEY, "")).strip() != _VERSION:
-        raise UnreadableCountsError(
-            f'its format is "{shorten(version)}", and this release knows only "{_VERSION}"'
-        )
-    try:
-        return msgspec.json.decode(data.get(_COUNTS_KEY, "").removeprefix("\ufeff"), type=Counts)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise UnreadableCountsError(f"its {_COUNTS_KEY} is damaged: {shorten(str(error), 200)}") from error
+    text = data.get(_COUNTS_KEY, "").removeprefix("\ufeff")
+    return read_stored(text, Counts, _VERSION, data.get(_VERSION_KEY, ""))

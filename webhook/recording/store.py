@@ -10,16 +10,9 @@ from prometheus_client import Counter
 from kubeio.client import Client
 from kubeio.errors import KubeError
 from kubeio.objects import Json, mapping
+from kubeio.stored import UnreadableError
 from kubeio.updates import update_locked
-from webhook.recording.counts import (
-    CONFIG_MAP,
-    Counts,
-    Tally,
-    UnreadableCountsError,
-    decode,
-    encode,
-    with_batch,
-)
+from webhook.recording.counts import CONFIG_MAP, Counts, Tally, decode, encode, with_batch
 from webhook.recording.wording import COMPONENT
 from webhook.recording.writes import Write
 
@@ -66,7 +59,7 @@ class CountStore:
                         self._batch, self._fresh = self._fresh, Tally()
                     self._number += 1
                     self._write(self._batch)
-            except (KubeError, UnreadableCountsError) as error:
+            except (KubeError, UnreadableError) as error:
                 _FAILED.inc()
                 if self._last_failure != str(error):
                     self._last_failure = str(error)

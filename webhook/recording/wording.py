@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from gpuconfig.outcomes import Outcome
 from kubeio.events import LONGEST_MESSAGE, node_event
-from kubeio.logs import printable, shorten
+from kubeio.logs import printable, shorten, shown
 from kubeio.objects import Json
-from webhook.findings import Ruling, shown
+from webhook.findings import Ruling
 from webhook.recording.writes import Write
 from webhook.review import Change
 
@@ -23,7 +23,7 @@ _MOST_TOLD = 50
 _LONGEST_NAME = 253
 
 
-class _Part(NamedTuple):
+class _Clause(NamedTuple):
     change: str = ""
     ruling: str = ""
 
@@ -56,19 +56,19 @@ def events_of(write: Write) -> list[Json]:
     ]
 
 
-def _parts(write: Write) -> Iterator[_Part]:
+def _parts(write: Write) -> Iterator[_Clause]:
     """Each change beside what was ruled of it, so that the two stay in one Event."""
     rulings = write.verdict.having(Outcome.DENIED) or write.verdict.rulings
     ruled = {ruling.finding.change for ruling in rulings}
     for ruling in rulings[:_MOST_TOLD]:
-        yield _Part(_change(ruling.finding.change), _ruling(ruling))
+        yield _Clause(_change(ruling.finding.change), _ruling(ruling))
     others = [change for change in write.settings if change not in ruled]
-    yield from (_Part(_change(change)) for change in others[:_MOST_TOLD])
+    yield from (_Clause(_change(change)) for change in others[:_MOST_TOLD])
     if untold := len(rulings[_MOST_TOLD:]) + len(others[_MOST_TOLD:]):
-        yield _Part(f"{untold} more")
+        yield _Clause(f"{untold} more")
 
 
-def _messages(user: str, parts: list[_Part]) -> Iterator[str]:
+def _messages(user: str, parts: list[_Clause]) -> Iterator[str]:
     start = 0
     for end in range(1, len(parts) + 1):
         if end == len(parts) or len(_message(user, parts[start : end + 1])) > LONGEST_MESSAGE:
@@ -76,7 +76,7 @@ def _messages(user: str, parts: list[_Part]) -> Iterator[str]:
             start = end
 
 
-def _message(user: str, parts: list[_Part]) -> str:
+def _message(user: str, parts: list[_Clause]) -> str:
     changes = ", ".join(dict.fromkeys(part.change for part in parts if part.change))
     rulings = (part.ruling for part in parts if part.ruling)
     return " ".join([f"{user} asked to change {changes or 'labels'}.", *rulings])

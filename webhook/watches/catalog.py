@@ -8,7 +8,8 @@ from time import sleep
 from typing import TypeVar
 from urllib.parse import quote
 
-from gpuconfig.catalog import CLUSTER_POLICIES, Catalog, ClusterPolicy
+from gpuconfig.catalog import Catalog
+from gpuconfig.cluster_policy import CLUSTER_POLICIES, ClusterPolicy
 from gpuconfig.configmaps import Offer, offer_of
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError

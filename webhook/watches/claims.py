@@ -11,8 +11,8 @@ from functools import partial
 
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
+from kubeio.logs import shown
 from kubeio.objects import Json, dig
-from webhook.findings import shown
 from webhook.inject.claims import CLAIM, DEVICE_CLASS, TEMPLATE, Find, UnresolvedError
 from webhook.watches.following import client_or_none
 

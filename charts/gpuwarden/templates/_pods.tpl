@@ -25,7 +25,7 @@ webhook/inject/hook.py must know the same marks. */}}
 {{- end -}}
 
 {{/* CEL: the container `c` asks for a GPU, or for a DRA device class that may hold GPUs. Kubernetes refuses a
-request for one without a limit. webhook/inject/gpus.py must know the same names. */}}
+request for one without a limit. */}}
 {{- define "gpuwarden.cel.asksForGpu" -}}
 {{- $patterns := list -}}
 {{- range .Values.injection.gpuResources -}}
@@ -35,7 +35,7 @@ request for one without a limit. webhook/inject/gpus.py must know the same names
 {{- $patterns = append $patterns (. | replace "." "[.]" | replace "*" ".*") -}}
 {{- end -}}
 c.?resources.?limits.orValue({}).exists(name,
-  (name in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || name.startsWith('nvidia.com/mig-') ||
+  (name.matches('{{ (.Files.Get "tables.json" | fromJson).gpuResources }}') ||
     {{- with $patterns }}
     (name.contains('/') && name.matches('^({{ join "|" . }})$')) ||
     {{- end }}

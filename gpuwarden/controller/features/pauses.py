@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from gpuconfig.writers import ACCOUNTS, Writer
-from gpulabels.deploy import DeployValue, Pause
+from gpulabels.deploy import DeployValue
 from gpulabels.keys import DEPLOY_PREFIX, VGPU_CONFIG_STATE
-from gpulabels.managers import FAILED
-from gpuwarden.controller.observed import SeenPause, Sighting
-from gpuwarden.controller.steps import Act, Action, Note, Now, Step, Wait
+from gpulabels.managers import FAILED, Pause
+from gpuwarden.controller.observed import ObservedNode, SeenPause
+from gpuwarden.controller.steps import Act, ActKind, Note, Now, Step, Wait
 from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.fleet.pauses import Hold
 from gpuwarden.fleet.quarantine import merged
-from gpuwarden.objects.controller_record import Lift, ledger_of
+from gpuwarden.objects.controller_record import Lift, record_on
 from gpuwarden.objects.node import Node
 
 MOST_A_MINUTE = 10
@@ -22,7 +22,7 @@ _DAY = timedelta(days=1)
 _LONGER_THAN_A_CHANGE = 1800
 
 
-def pause_steps(seen: Sighting, fleet: Fleet, now: Now) -> Iterator[Step]:
+def pause_steps(seen: ObservedNode, fleet: Fleet, now: Now) -> Iterator[Step]:
     """The limit for the whole fleet is the caller's to keep."""
     node, after = seen.node, fleet.config.controller.pauses.after_seconds
     for hold in fleet.holds.get(node.name, ()):
@@ -37,7 +37,7 @@ def pause_steps(seen: Sighting, fleet: Fleet, now: Now) -> Iterator[Step]:
 
 
 def _lift(node: Node, hold: Hold, pause: SeenPause, fleet: Fleet, now: Now) -> Step:
-    ledger = ledger_of(node)
+    ledger = record_on(node)
     today = tuple(each for each in ledger.lifts if now.wall - each.at < _DAY)
     if sum(each.pause == hold.pause for each in today) >= _MOST_A_DAY:
         why = f"it was lifted {_MOST_A_DAY} times in the last day. Read the log of the {hold.pause.owner}"
@@ -47,7 +47,7 @@ def _lift(node: Node, hold: Hold, pause: SeenPause, fleet: Fleet, now: Now) -> S
     record = ledger.patch(lifts=(*today, Lift(now.wall, hold.pause.value)))
     what = f"lift {hold.pause} from {', '.join(key.removeprefix(DEPLOY_PREFIX) for key in keys)}"
     why = f"for {pause.unchanged.age(now):.0f} s {pause.proof.words}{_what_is_left(node, hold.pause, fleet)}"
-    return Act(Action.LIFT, node, merged(record, {"metadata": {"labels": labels}}), what, why, hold.pause)
+    return Act(ActKind.LIFT, node, merged(record, {"metadata": {"labels": labels}}), what, why, hold.pause)
 
 
 def _what_is_left(node: Node, pause: Pause, fleet: Fleet) -> str:

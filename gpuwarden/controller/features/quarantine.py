@@ -6,11 +6,11 @@ from datetime import timedelta
 from gpuconfig.settings.controller import QuarantineSettings
 from gpulabels.agent import HEALTHY_CONDITION, HEARTBEAT_SECONDS
 from gpulabels.controller import HARD, QUARANTINE_TAINT, SOFT
-from gpuwarden.controller.observed import Sighting
-from gpuwarden.controller.steps import Act, Action, Note, Now, Wait
+from gpuwarden.controller.observed import ObservedNode
+from gpuwarden.controller.steps import Act, ActKind, Note, Now, Wait
 from gpuwarden.fleet import quarantine as closures
 from gpuwarden.fleet.quarantine import CORDON, effects_of, merged
-from gpuwarden.objects.controller_record import Closure, ledger_of
+from gpuwarden.objects.controller_record import Closure, record_on
 from gpuwarden.objects.node import Node
 from kubeio.logs import shorten
 from kubeio.objects import Json
@@ -26,13 +26,13 @@ def most_closed(settings: QuarantineSettings, gpu_nodes: int) -> int:
     return limit if isinstance(limit, int) else max(1, gpu_nodes * int(limit.removesuffix("%")) // 100)
 
 
-def has_failed(seen: Sighting, settings: QuarantineSettings, now: Now) -> bool:
+def has_failed(seen: ObservedNode, settings: QuarantineSettings, now: Now) -> bool:
     return seen.status == "False" and seen.health.age(now) >= settings.after_seconds
 
 
-def quarantine_step(seen: Sighting, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
+def quarantine_step(seen: ObservedNode, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
     """`why_soft` says why a taint may not be `NoSchedule`. The cap is the caller's to keep."""
-    node, closure = seen.node, ledger_of(seen.node).closed
+    node, closure = seen.node, record_on(seen.node).closed
     if closures.has_our_cordon(node):
         return None
     if closures.is_closed(node):
@@ -41,11 +41,11 @@ def quarantine_step(seen: Sighting, settings: QuarantineSettings, why_soft: str,
         return _close(node, settings, why_soft, now)
     if closure and seen.status == "True":
         why = "its GPUs are healthy, and someone else has lifted the controller's cordon or laid their own"
-        return Act(Action.FORGET, node, closures.reopening_patch(node, now.wall), "drop the closure", why)
+        return Act(ActKind.FORGET, node, closures.reopening_patch(node, now.wall), "drop the closure", why)
     return None
 
 
-def awaited_release(seen: Sighting) -> Note | None:
+def awaited_release(seen: ObservedNode) -> Note | None:
     """Apart from the step, so that a write which keeps failing does not hide it."""
     node = seen.node
     if seen.status != "True":
@@ -63,41 +63,41 @@ def awaited_release(seen: Sighting) -> Note | None:
 def _close(node: Node, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
     if settings.method == CORDON and node.is_cordoned:
         return None  # Someone else's, which we could never tell from ours again.
-    ledger, health = ledger_of(node), node.conditions[HEALTHY_CONDITION]
+    ledger, health = record_on(node), node.conditions[HEALTHY_CONDITION]
     why = f"{HEALTHY_CONDITION} was False ({health.reason or 'no reason'}): {shorten(health.message, 300)}"
     is_repeat = ledger.reopened_at is not None and now.wall - ledger.reopened_at < _REPEAT_WITHIN
     record = ledger.patch(closed=Closure(now.wall, settings.method, why, is_repeat))
     if settings.method == CORDON:
         patch = merged(record, {"spec": {"unschedulable": True}})
-        return Act(Action.CLOSE, node, patch, "cordon the node", f"{why}. {_CORDON_COSTS}")
+        return Act(ActKind.CLOSE, node, patch, "cordon the node", f"{why}. {_CORDON_COSTS}")
     if is_repeat:
         why += f". It was reopened less than a week ago, so it stays closed until: {_release(node)}"
     what = f"close the node with a {_effect(why_soft)} taint"
-    return Act(Action.CLOSE, node, merged(record, _tainted(node, why_soft)), what, why + _softly(why_soft))
+    return Act(ActKind.CLOSE, node, merged(record, _tainted(node, why_soft)), what, why + _softly(why_soft))
 
 
-def _keep_taint(seen: Sighting, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
-    node, ledger, effects = seen.node, ledger_of(seen.node), effects_of(seen.node, QUARANTINE_TAINT)
+def _keep_taint(seen: ObservedNode, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
+    node, ledger, effects = seen.node, record_on(seen.node), effects_of(seen.node, QUARANTINE_TAINT)
     if not _is_repeat(node) and _has_recovered(seen, settings, now):
         why = f"{HEALTHY_CONDITION} has been True for {seen.health.age(now):.0f} s"
-        return Act(Action.REOPEN, node, closures.reopening_patch(node, now.wall), "reopen the node", why)
+        return Act(ActKind.REOPEN, node, closures.reopening_patch(node, now.wall), "reopen the node", why)
     if effects != [_effect(why_soft)]:
         closure = ledger.closed or Closure(now.wall, "taint", "the node had the controller's taint")
         patch = merged(ledger.patch(closed=closure), _tainted(node, why_soft))
         if not effects:
             why = f"someone removed it. To reopen the node, run: {_release(node)}"
-            return Act(Action.RESTORE, node, patch, "put the taint back", why)
+            return Act(ActKind.RESTORE, node, patch, "put the taint back", why)
         why = why_soft or "every DaemonSet of the operator tolerates it"
-        return Act(Action.RETAINT, node, patch, f"make the taint {_effect(why_soft)}", why)
+        return Act(ActKind.RETAINT, node, patch, f"make the taint {_effect(why_soft)}", why)
     return None
 
 
 def _is_repeat(node: Node) -> bool:
-    closure = ledger_of(node).closed
+    closure = record_on(node).closed
     return closure is not None and closure.is_repeat
 
 
-def _has_recovered(seen: Sighting, settings: QuarantineSettings, now: Now) -> bool:
+def _has_recovered(seen: ObservedNode, settings: QuarantineSettings, now: Now) -> bool:
     if seen.status != "True" or seen.health.age(now) < settings.release_after_seconds:
         return False
     heartbeat = seen.node.conditions[HEALTHY_CONDITION].heartbeat
