@@ -6,7 +6,7 @@ from typing import Self
 
 from gpuconfig.cluster_policy import DEFAULT_MAPS, ClusterPolicy
 from gpuconfig.configmaps import Offer
-from gpuconfig.mig_layouts import Layout, LayoutEntry
+from gpuconfig.mig_layouts import LayoutEntry
 from gpuconfig.plugin_config import PluginConfig, read_plugin_config
 from gpulabels.keys import MIG_CONFIG, PLUGIN_CONFIG, VGPU_CONFIG, Labels
 
@@ -17,7 +17,6 @@ class NameList:
     names: tuple[str, ...] | None = None
     doubt: str = ""
     """Why the list is unknown or may be incomplete."""
-    layouts: Mapping[str, Layout] = field(default_factory=dict)
     entries: Mapping[str, tuple[LayoutEntry, ...]] = field(default_factory=dict)
 
 
@@ -68,4 +67,4 @@ class Catalog:
         names = {MIG_CONFIG: offer.mig, PLUGIN_CONFIG: offer.keys or None, VGPU_CONFIG: offer.vgpu}[key]
         if names is None:
             return NameList(doubt=f"{source} holds no readable list")
-        return NameList(source, names, self.doubt or doubt, offer.layouts, offer.entries)
+        return NameList(source, names, self.doubt or doubt, offer.entries)

@@ -1,7 +1,7 @@
 """The operator's ClusterPolicy, and what it puts in force on a node."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 from gpulabels.keys import DRA_OPERANDS, MIG_CONFIG, PLUGIN_CONFIG, VGPU_CONFIG, WORKLOAD_CONFIG, Labels
@@ -47,10 +47,8 @@ class ClusterPolicy:
     """The one that the device plugin is given, or "" if its config decides."""
     sandbox_workloads: bool
     default_workload: str
-    switched_off: frozenset[str]
-    """The sections of its spec whose `enabled` is false."""
-    spec: Json = field(default_factory=dict)
-    status: Json = field(default_factory=dict)
+    spec: Json
+    status: Json
 
     @classmethod
     def active(cls, objects: Iterable[Json]) -> Self | None:
@@ -69,15 +67,19 @@ class ClusterPolicy:
             _plugins_strategy(spec),
             sandbox,
             workload if sandbox and workload in OPERANDS_OF else CONTAINER,
-            frozenset(name for name, section in spec.items() if dig(section, "enabled") is False),
             spec,
             mapping(policy, "status"),
         )
 
+    @property
+    def uses_driver_objects(self) -> bool:
+        """NVIDIADrivers install the cluster's drivers."""
+        return dig(self.spec, "driver", "useNvidiaDriverCRD") is True
+
     def why_disabled(self, operand: str) -> str:
         """Empty if the operand has a DaemonSet, or is none of ClusterPolicy's."""
         section, default = SECTION_OF.get(operand, ("", True))
-        if section in self.switched_off:
+        if dig(self.spec, section, "enabled") is False:
             return f"ClusterPolicy has {section}.enabled false"
         if not default and dig(self.spec, section, "enabled") is not True:
             return f"ClusterPolicy does not set {section}.enabled"

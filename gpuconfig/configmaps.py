@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
-from gpuconfig.mig_layouts import Entries, Layout, LayoutEntry, kind_of
+from gpuconfig.mig_layouts import Entries, LayoutEntry
 from kubeio.documents import DocumentError, load_documents
 from kubeio.objects import Json, listed, mapping
 
@@ -24,9 +24,8 @@ class Offer:
     mig: tuple[str, ...] | None
     """None if there is no readable list."""
     vgpu: tuple[str, ...] | None
-    layouts: Mapping[str, Layout]
-    entries: Mapping[str, Entries] = field(default_factory=dict)
-    texts: Mapping[str, str] = field(default_factory=dict)
+    entries: Mapping[str, Entries]
+    texts: Mapping[str, str]
     has_too_many_keys: bool = False
     """Then `keys` is empty, and says nothing."""
 
@@ -55,7 +54,6 @@ def _parse(keys: tuple[str, ...], lists: str, texts: Mapping[str, str]) -> Offer
         document = None
     mig, vgpu = (mapping(document, name) for name in _MANAGER_LISTS)
     entries = {str(name): tuple(map(LayoutEntry.of, listed(each))) for name, each in mig.items()}
-    layouts = {name: kind_of(each) for name, each in entries.items()}
     too_many = len(keys) > _MOST_KEPT_KEYS
-    mig_names, vgpu_names = tuple(layouts) or None, tuple(map(str, vgpu)) or None
-    return Offer(() if too_many else keys, mig_names, vgpu_names, layouts, entries, texts, too_many)
+    mig_names, vgpu_names = tuple(entries) or None, tuple(map(str, vgpu)) or None
+    return Offer(() if too_many else keys, mig_names, vgpu_names, entries, texts, too_many)

@@ -10,8 +10,6 @@ OWN_TAINTS = (QUARANTINE_TAINT, STARTUP_TAINT)
 HARD, SOFT = "NoSchedule", "PreferNoSchedule"
 
 SELECTOR = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=controller"
-# On its Deployment and its pods: the mode in force.
-MODE_LABELS = {feature: f"gpuwarden.dev/{feature}" for feature in ("quarantine", "pauses", "startup")}
 
 RECORD_ANNOTATION = "gpuwarden.dev/controller"
 # Set by people, to any value.

@@ -3,13 +3,14 @@
 UPGRADE_REQUIRED = "upgrade-required"
 UPGRADE_DONE = "upgrade-done"
 UPGRADE_FAILED = "upgrade-failed"
+WAITS_FOR_JOBS = "wait-for-jobs-required"
+DRAINS = "drain-required"
+STATES_OF_EMPTYING = (WAITS_FOR_JOBS, "pod-deletion-required", DRAINS)
 
 UPGRADE_STATES = (
     UPGRADE_REQUIRED,
     "cordon-required",
-    "wait-for-jobs-required",
-    "pod-deletion-required",
-    "drain-required",
+    *STATES_OF_EMPTYING,
     "node-maintenance-required",
     "post-maintenance-required",
     "pod-restart-required",

@@ -5,17 +5,17 @@ import click
 from kubeio.commands import LazyGroup
 
 SUBCOMMANDS = {
-    "audit": "gpuwarden.commands.audit:audit",
+    "audit": "gpuwarden.commands.fleet:audit",
     "check": "gpuwarden.commands.check:check",
     "cleanup": "gpuwarden.commands.cleanup:cleanup",
     "controller": "gpuwarden.commands.controller:controller",
     "doctor": "gpuwarden.commands.doctor:doctor",
-    "explain": "gpuwarden.commands.explain:explain",
+    "explain": "gpuwarden.commands.fleet:explain",
     "history": "gpuwarden.commands.history:history",
     "release": "gpuwarden.commands.release:release",
     "report": "gpuwarden.commands.report:report",
     "serve": "gpuwarden.commands.serve:serve",
-    "status": "gpuwarden.commands.status:status",
+    "status": "gpuwarden.commands.fleet:status",
     "unpause": "gpuwarden.commands.unpause:unpause",
 }
 

@@ -38,3 +38,7 @@ class LazyGroup(click.Group):
             return super().invoke(ctx)
         except KubeError as error:
             raise CommandError(error, self._api_failure_code) from error
+
+
+def echo(line: str, *, err: bool = False) -> None:
+    click.echo(printable(line), err=err)

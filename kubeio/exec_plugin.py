@@ -14,7 +14,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from kubeio.kubeconfig_files import Cluster, Exec
+from kubeio.kubeconfig_files import ClusterEntry, Exec
 from kubeio.logs import shorten
 from kubeio.objects import Json
 from kubeio.pools import authority
@@ -45,7 +45,7 @@ class _Output(msgspec.Struct, rename="camel"):
 
 
 class ExecPlugin:
-    def __init__(self, config: Exec, cluster: Cluster) -> None:
+    def __init__(self, config: Exec, cluster: ClusterEntry) -> None:
         self._config = config
         self._cluster = cluster
         self._turn = threading.Lock()
@@ -105,7 +105,7 @@ class ExecPlugin:
         return output.status
 
 
-def shared_plugin(config: Exec, cluster: Cluster) -> ExecPlugin:
+def shared_plugin(config: Exec, cluster: ClusterEntry) -> ExecPlugin:
     with _registry:
         return _plugin(msgspec.json.encode((config, cluster)))
 
@@ -115,10 +115,10 @@ _registry = threading.Lock()
 
 @cache
 def _plugin(settings: bytes) -> ExecPlugin:
-    return ExecPlugin(*msgspec.json.decode(settings, type=tuple[Exec, Cluster]))
+    return ExecPlugin(*msgspec.json.decode(settings, type=tuple[Exec, ClusterEntry]))
 
 
-def _described(cluster: Cluster) -> Json:
+def _described(cluster: ClusterEntry) -> Json:
     extensions = {each.get("name"): each.get("extension") for each in cluster.extensions}
     fields = {
         "server": cluster.server,

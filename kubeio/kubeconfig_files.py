@@ -16,7 +16,7 @@ T = TypeVar("T")
 _MOST_BYTES = 64 * 2**20
 
 
-class Cluster(Struct, rename="kebab"):
+class ClusterEntry(Struct, rename="kebab"):
     server: str = ""
     tls_server_name: str = ""
     insecure_skip_tls_verify: bool = False
@@ -84,7 +84,7 @@ class Choice:
     """One context. The paths in its cluster and its user are absolute."""
 
     context: str
-    cluster: Cluster
+    cluster: ClusterEntry
     user: User
 
 
@@ -98,7 +98,7 @@ def choose(paths: Sequence[Path], context: str | None) -> Choice:
         raise ValueError(f"it has no context {name!r}")
     names, _ = found
 
-    if not (found_cluster := _entry(files, "cluster", names.cluster, Cluster)):
+    if not (found_cluster := _entry(files, "cluster", names.cluster, ClusterEntry)):
         raise ValueError(f"it has no cluster {names.cluster!r}, which the context {name!r} names")
     cluster, folder = found_cluster
     cluster.certificate_authority = _beside(folder, cluster.certificate_authority)

@@ -5,6 +5,7 @@ Everything outside printable ASCII is escaped, so no value can forge a line or d
 
 import json
 import logging
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 _RECORD_FIELDS = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
@@ -43,3 +44,8 @@ def shorten(text: str, limit: int = 80) -> str:
 def shown(value: str | None) -> str:
     """A label value in a message. A mutating webhook sees values before the API server validates them."""
     return "absent" if value is None else f'"{shorten(value)}"'
+
+
+def named(things: Sequence[object], most: int = 5) -> str:
+    hidden = len(things) - most
+    return ", ".join(map(str, things[:most])) + (f" and {hidden:,} more" if hidden > 0 else "")

@@ -6,6 +6,8 @@ from typing import Any
 
 Json = dict[str, Any]
 
+NODES = "/api/v1/nodes"
+
 
 def dig(value: Any, *path: str) -> Any:
     """The nested field, or None."""

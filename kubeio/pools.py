@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import urllib3
 
-from kubeio.kubeconfig_files import Cluster
+from kubeio.kubeconfig_files import ClusterEntry
 from kubeio.proxies import proxy_for
 
 _KEPT_CONNECTIONS = 8
@@ -27,11 +27,11 @@ def pem(name: str, data: str, path: str) -> bytes:
         raise ValueError(f"its {name}-data is not base64") from None
 
 
-def authority(cluster: Cluster) -> bytes:
+def authority(cluster: ClusterEntry) -> bytes:
     return pem("certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority)
 
 
-def tls_context(cluster: Cluster, client_pair: bytes = b"") -> ssl.SSLContext:
+def tls_context(cluster: ClusterEntry, client_pair: bytes = b"") -> ssl.SSLContext:
     """`client_pair` is a certificate and its key, in PEM."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go trusts a given CA that is not a root too.
@@ -60,7 +60,7 @@ def tls_context(cluster: Cluster, client_pair: bytes = b"") -> ssl.SSLContext:
 
 
 def new_pool(
-    cluster: Cluster, client_pair: bytes, socket_options: Sequence[tuple[int, int, int]]
+    cluster: ClusterEntry, client_pair: bytes, socket_options: Sequence[tuple[int, int, int]]
 ) -> urllib3.PoolManager:
     options: dict[str, Any] = {"socket_options": socket_options, "maxsize": _KEPT_CONNECTIONS}
     if cluster.server.startswith("https://"):

@@ -1,4 +1,4 @@
-"""The controller's memory and plans over plain objects, on a clock that moves only when it is told to."""
+"""The controller's cache and plans over plain objects, on a clock that moves only when it is told to."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -6,11 +6,11 @@ from itertools import count
 from typing import Any
 
 from gpuconfig.settings.config import Config
-from gpuwarden.controller.cache import AGENTS, Cache
+from gpuwarden.controller.cache import Cache
 from gpuwarden.controller.plan import Plan, plan_for
 from gpuwarden.controller.steps import Act, Now
 from gpuwarden.controller.watches import WATCHED
-from gpuwarden.objects.kinds import DAEMON_SETS, NODES, Resource
+from gpuwarden.objects.kinds import AGENTS, DAEMON_SETS, NODES, Resource
 from gpuwarden.objects.records import record_of
 from kubeio.objects import Json
 
@@ -41,12 +41,12 @@ class Controlled:
 
     def restart(self) -> None:
         """A new leader, which knows only what is stored."""
-        self.memory = Cache(self.config)
+        self.cache = Cache(self.config)
         for resource in WATCHED:
             self.list_again(resource)
 
     def list_again(self, resource: Resource) -> None:
-        self.memory.replace(resource, self._records[resource], self.now)
+        self.cache.replace(resource, self._records[resource], self.now)
 
     def put(self, item: Json) -> None:
         """A DaemonSet in the namespace `gpuwarden` is the agent's."""
@@ -64,7 +64,7 @@ class Controlled:
         self._records[resource].pop(name, None)
         if record is not None:
             self._records[resource][name] = record
-        self.memory.put(resource, name, record, self.now)
+        self.cache.put(resource, name, record, self.now)
 
     def patch(self, name: str, patch: Json) -> None:
         """As in an API server, a patch that changes nothing makes no new version."""
@@ -73,7 +73,7 @@ class Controlled:
 
     def plan(self, after: float = 0) -> Plan:
         self.seconds += after
-        return plan_for(self.memory.situation(self.now), self.now)
+        return plan_for(self.cache.situation(self.now))
 
     def write(self, act: Act) -> bool:
         """False if the node has changed since it was judged."""
@@ -86,4 +86,4 @@ class Controlled:
 
     def run(self, after: float = 0) -> list[str]:
         """One pass. Returns each act that was written, as `close gpu-1`."""
-        return [f"{act.action.label} {act.node.name}" for act in self.plan(after).writes if self.write(act)]
+        return [f"{act.kind.label} {act.node.name}" for act in self.plan(after).writes if self.write(act)]

@@ -133,7 +133,7 @@ class Play:
                 if chance.random() < 0.5:
                     self._move(chance)
                 self._lift(act)
-            self._outcome.reported = {str(each.pause) for each in plan.notes} if plan else set()
+            self._outcome.reported = {str(each.topic) for each in plan.notes} if plan else set()
             is_quiet = not has_moved and not (plan and plan.writes)
             quiet = quiet + 1 if is_quiet and self._outcome.steps - 1 != controller_dies_at else 0
         self._outcome.ignored = pauses_in(" ".join(self._labels.values())) - self._outcome.reported
@@ -211,9 +211,9 @@ class Play:
         before = self._labels
         if self._fleet.nodes[NODE]["metadata"]["resourceVersion"] != act.node.version:
             return
-        if act.pause and self._fleet.memory.still_proves(act.node, act.pause, list(self._pods())):
+        if act.holds_with and act.holds_with(list(self._pods())):
             self._fleet.write(act)
-            self._outcome.lifted.append(str(act.pause))
+            self._outcome.lifted.append(str(act.topic))
             started = {key for key, value in self._labels.items() if value == "true" != before[key]}
             for manager in self._managers:
                 self._outcome.started_early += sorted(started & _must_stay_off(manager, before))

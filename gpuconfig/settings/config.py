@@ -18,7 +18,7 @@ from pydantic import (
 
 from gpuconfig.outcomes import Action
 from gpuconfig.rules import RULE_IDS, PolicyRule
-from gpuconfig.settings.controller import ControllerSettings
+from gpuconfig.settings.controller import ControllerSettings, Mode
 from gpuconfig.settings.injection import InjectionSettings
 from gpuconfig.settings.programs import Programs
 from gpuconfig.settings.section import Namespace, Section, require_known
@@ -95,6 +95,11 @@ class Config(Section):
     @cached_property
     def writer_table(self) -> WriterTable:
         return WriterTable(self.operator_namespace, self.writers)
+
+    def mode_of(self, feature: str) -> Mode:
+        """The one in force for a feature of the controller."""
+        mode: Mode = getattr(self.controller, feature).mode
+        return Mode.REPORT if self.trial and mode is Mode.ENFORCE else mode
 
     def action_of(self, rule: str) -> Action:
         return self._at_most_warn(rule) if self.trial else self.rules.get(rule, Action.ENFORCE)

@@ -45,3 +45,7 @@ class ControllerSettings(Section):
     quarantine: QuarantineSettings = QuarantineSettings()
     pauses: PauseSettings = PauseSettings()
     startup: StartupSettings = StartupSettings()
+
+
+# On the controller's Deployment and its pods: the mode in force.
+MODE_LABELS = {feature: f"gpuwarden.dev/{feature}" for feature in ControllerSettings.model_fields}

@@ -3,17 +3,18 @@
 import time
 from collections.abc import Callable, Iterator
 
+from gpuconfig.settings.controller import MODE_LABELS
 from gpulabels import agent
-from gpulabels.controller import MODE_LABELS, SELECTOR
+from gpulabels.agent import HEALTHY_CONDITION
+from gpulabels.controller import OWN_TAINTS, RECORD_ANNOTATION, SELECTOR
 from gpulabels.deploy import is_in_fragile_change
-from gpuwarden.actions.undo import marks_on, undoing_patch
-from gpuwarden.fleet.quarantine import upgrade_in_the_way
+from gpuwarden.fleet.quarantine import closed_by, has_our_cordon, lifting_patch, merged, upgrade_in_the_way
 from gpuwarden.objects.kinds import DAEMON_SETS, NODES, PODS
-from gpuwarden.objects.node import Node
+from gpuwarden.objects.node import Node, node_path
 from gpuwarden.objects.pod import AGENT_SELECTOR
 from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.find_controller import installed_controllers
-from kubeio.client import METADATA_LIST, Client, PatchType
+from kubeio.client import METADATA_LIST, Client, Params, PatchType
 from kubeio.errors import ApiError
 from kubeio.objects import Json, dig, listed, mapping
 from kubeio.updates import KeptChangingError, update_locked
@@ -37,27 +38,28 @@ class NotCleanedError(Exception):
 
 def remaining_agent(client: Client, wait: float, on_waiting: Callable[[int], None]) -> str | None:
     """An agent's pod that is still there, after up to `wait` seconds for those that are leaving."""
-    deadline = time.monotonic() + wait
-    while pods := [
-        each["metadata"] for each in client.items(PODS.path("v1"), _AGENT_PODS, accept=METADATA_LIST)
-    ]:
-        staying = _first_staying(client, pods)
-        if staying or time.monotonic() >= deadline:
-            pod = staying or pods[0]
-            return f"{pod['namespace']}/{pod['name']}"
-        on_waiting(len(pods))
-        time.sleep(1)
-    return None
+    return _remaining_pod(client, _AGENT_PODS, wait, on_waiting, lambda pods: _first_staying(client, pods))
 
 
 def remaining_controller(client: Client, wait: float, on_waiting: Callable[[int], None]) -> str | None:
     """Likewise, for a controller that would close the failed nodes again. One that reports is harmless."""
     if staying := next((each for each in installed_controllers(ClusterSource(client)) if each.closes), None):
         return f"the Deployment {staying}"
+    pod = _remaining_pod(client, _CLOSING_PODS, wait, on_waiting, lambda _pods: None)
+    return pod and f"the pod {pod}"
+
+
+def _remaining_pod(
+    client: Client,
+    query: Params,
+    wait: float,
+    on_waiting: Callable[[int], None],
+    first_staying: Callable[[list[Json]], Json | None],
+) -> str | None:
     deadline = time.monotonic() + wait
-    while pods := list(client.items(PODS.path("v1"), _CLOSING_PODS, accept=METADATA_LIST)):
-        if time.monotonic() >= deadline:
-            return "the pod {namespace}/{name}".format(**pods[0]["metadata"])
+    while pods := [each["metadata"] for each in client.items(PODS.path("v1"), query, accept=METADATA_LIST)]:
+        if (staying := first_staying(pods)) or time.monotonic() >= deadline:
+            return "{namespace}/{name}".format(**(staying or pods[0]))
         on_waiting(len(pods))
         time.sleep(1)
     return None
@@ -87,7 +89,30 @@ def _is_there(client: Client, path: str) -> bool:
     return found is not None and not dig(found, "metadata", "deletionTimestamp")
 
 
-def nodes_with_leftovers(client: Client, only_controllers: bool = False) -> Iterator[Json]:
+def marks_on(node: Node) -> dict[str, list[str]]:
+    """The start-up taint counts too: with the controller gone, nothing else would remove it."""
+    found = {
+        "taints": sorted({taint.key for taint in node.taints}.intersection(OWN_TAINTS)),
+        "cordon": ["of the controller"] * has_our_cordon(node),
+        "annotations": [RECORD_ANNOTATION] * (RECORD_ANNOTATION in node.annotations),
+    }
+    return {kind: names for kind, names in found.items() if names}
+
+
+def undoing_patch(node: Node) -> Json:
+    return merged(lifting_patch(node, OWN_TAINTS), {"metadata": {"annotations": {RECORD_ANNOTATION: None}}})
+
+
+def risk_of_reopening(node: Node) -> str:
+    """Empty for a node that is open, or not suspected of a failure."""
+    if node.has_failed:
+        return "has a failed GPU" if closed_by(node) or node.has_startup_taint else ""
+    health = node.conditions.get(HEALTHY_CONDITION)
+    is_in_doubt = closed_by(node) and (health is None or health.status != "True")
+    return "was closed for a failed GPU, has not been found healthy since" if is_in_doubt else ""
+
+
+def nodes_with_leftovers(client: Client, only_controllers: bool) -> Iterator[Json]:
     for node in client.items(NODES.path("v1")):
         if leftovers_on(node, only_controllers):
             if not agent.edited_keys(node["metadata"]) and not dig(node, "spec", "unschedulable"):
@@ -99,7 +124,7 @@ def nodes_with_leftovers(client: Client, only_controllers: bool = False) -> Iter
             }
 
 
-def leftovers_on(node: Json, only_controllers: bool = False) -> Leftovers:
+def leftovers_on(node: Json, only_controllers: bool) -> Leftovers:
     return _joined({} if only_controllers else _agents_leftovers(node), marks_on(Node.of(node)))
 
 
@@ -118,9 +143,9 @@ def _agents_leftovers(node: Json) -> Leftovers:
     return {kind: sorted(names) for kind, names in found.items() if names}
 
 
-def clean(client: Client, known: Json, force: bool, only_controllers: bool = False) -> Leftovers:
+def clean(client: Client, known: Json, force: bool, only_controllers: bool) -> Leftovers:
     """Returns what it removed. A node's spec and its status cannot be written in one patch."""
-    path = f"{NODES.path('v1')}/{known['metadata']['name']}"
+    path = node_path(known["metadata"]["name"])
     try:
         undone, stored = _undo_controllers(client, path, known, force)
         return (

@@ -3,13 +3,12 @@
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from urllib.parse import quote
 
 from gpulabels.agent import FAILURE_LABEL, HEALTHY_CONDITION, HEALTHY_LABEL, RELEASE_ANNOTATION
 from gpulabels.deploy import is_in_fragile_change
 from gpulabels.keys import Labels
 from gpuwarden.fleet import quarantine as closures
-from gpuwarden.objects.node import Node
+from gpuwarden.objects.node import Node, node_path
 from kubeio.client import Client
 from kubeio.objects import Json, listed, mapping
 from kubeio.updates import update_locked
@@ -25,14 +24,6 @@ class Release:
     failure_id: str
     # What the agent says of the failure.
     message: str
-
-    @property
-    def patch(self) -> Json:
-        return {"metadata": {"annotations": {RELEASE_ANNOTATION: self.failure_id}}}
-
-
-def node_path(name: str) -> str:
-    return f"/api/v1/nodes/{quote(name, safe='')}"
 
 
 def plan_release(node: Json, *, force: bool = False, only: str | None = None) -> Release | None:
@@ -55,8 +46,9 @@ def write_release(client: Client, agreed: Release, *, force: bool = False) -> bo
     """Plans anew for each try, so it never names a later failure. False if the failure or node has gone."""
 
     def patch(node: Json) -> Json | None:
-        release = plan_release(node, force=force, only=agreed.failure_id)
-        return closures.merged(release.patch, closures.forgiving_patch(Node.of(node))) if release else None
+        word = {"metadata": {"annotations": {RELEASE_ANNOTATION: agreed.failure_id}}}
+        stands = plan_release(node, force=force, only=agreed.failure_id)
+        return closures.merged(word, closures.forgiving_patch(Node.of(node))) if stands else None
 
     return update_locked(client, node_path(agreed.node), patch) is not None
 

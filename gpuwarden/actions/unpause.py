@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from gpulabels.deploy import UNPAUSE_MANAGER
 from gpulabels.managers import Pause
-from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.fleet.clock import Clock
+from gpuwarden.fleet.fleet import Fleet, NodeView
 from gpuwarden.fleet.lift_proofs import Scene, proof_of
 from gpuwarden.fleet.pauses import Hold, holds_on, lifted, stuck_pauses
-from gpuwarden.objects.kinds import NODES
-from gpuwarden.objects.node import Node
+from gpuwarden.objects.node import Node, node_path
+from gpuwarden.sources.reader import FleetReader
 from kubeio.client import Client
 from kubeio.errors import KubeError
 from kubeio.objects import Json
@@ -46,18 +48,14 @@ class UnpausePlan:
 
 def plans_for(fleet: Fleet, force: bool) -> list[UnpausePlan]:
     """One for each node that has a pause."""
-    return [
-        UnpausePlan(node, holds, force, _unproven(node, holds, fleet))
-        for node in fleet.nodes
-        if (holds := fleet.holds.get(node.name))
-    ]
+    return [UnpausePlan(view.node, view.holds, force, _unproven(view)) for view in fleet.views if view.holds]
 
 
-def _unproven(node: Node, holds: Sequence[Hold], fleet: Fleet) -> dict[Pause, str]:
-    if (pods := fleet.operand_pods[0]) is None:
-        return {hold.pause: "the node's pods are not known" for hold in holds}
-    scene, doubts = Scene(node, pods[node.name], fleet.catalog.policy), {}
-    for hold in holds:
+def _unproven(view: NodeView) -> dict[Pause, str]:
+    if view.known_pods is None:
+        return {hold.pause: "the node's pods are not known" for hold in view.holds}
+    scene, doubts = Scene(view.node, view.pods, view.policy), {}
+    for hold in view.holds:
         if not (proof := proof_of(hold.pause, scene)).keys:
             doubts[hold.pause] = proof.words
         elif len(proof.keys) < len(hold.keys):
@@ -65,8 +63,8 @@ def _unproven(node: Node, holds: Sequence[Hold], fleet: Fleet) -> dict[Pause, st
     return doubts
 
 
-def lift(client: Client, agreed: UnpausePlan, fleet: Fleet) -> None:
-    """`fleet` must read pods anew when asked: an owner may have come back since the plan was made.
+def lift(client: Client, agreed: UnpausePlan, reader: FleetReader) -> None:
+    """It reads the pods anew: an owner may have come back since the plan was made.
 
     The node is read before its pods, so the lock on its version covers the verdict on the owners too.
     """
@@ -76,13 +74,17 @@ def lift(client: Client, agreed: UnpausePlan, fleet: Fleet) -> None:
 
     def patch_for(current: Json) -> Json:
         node = Node.of(current)
-        pods, why_unknown = fleet.pods_on({node.name})
+        pods, why_unknown = reader.pods_on([node.name], singly=True)
         its_pods = None if pods is None else pods[node.name]
-        holds = holds_on(node.labels, its_pods, why_unknown, stuck_pauses(node, fleet.clock))
+        holds = holds_on(node.labels, its_pods, why_unknown, stuck_pauses(node, Clock(datetime.now(UTC))))
         if (changes := UnpausePlan(node, holds, agreed.force).changes) != agreed.changes:
             raise overtaken
         return {"metadata": {"labels": {key: after for key, (_, after) in changes.items()}}}
 
-    path = f"{NODES.path('v1')}/{agreed.node.name}"
-    if update_locked(client, path, patch_for, params={"fieldManager": UNPAUSE_MANAGER}) is None:
+    if (
+        update_locked(
+            client, node_path(agreed.node.name), patch_for, params={"fieldManager": UNPAUSE_MANAGER}
+        )
+        is None
+    ):
         raise overtaken

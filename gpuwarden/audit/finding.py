@@ -1,20 +1,20 @@
 """What a check of the audit yields."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuconfig.outcomes import Rule, Severity
-from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.fleet.fleet import NotChecked
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class AuditFinding:
     rule: str
     severity: Severity
     name: str
     """Of the object. For one in a namespace, `namespace/name`."""
     message: str
-    """Without the object's name, so that equal problems share a row."""
+    """Without the object's name, so that equal findings share a row."""
     command: str
     """What cures it."""
     kind: str = "Node"
@@ -22,13 +22,13 @@ class Problem:
     """Why the node does not serve, where this finding knows better than the node's state does."""
 
 
-def problem(rule: Rule, name: str, message: str, command: str, kind: str = "Node") -> Problem:
+def finding(rule: Rule, name: str, message: str, command: str, kind: str = "Node") -> AuditFinding:
     """One that has the severity of its rule."""
-    return Problem(rule, rule.severity or Severity.WARNING, name, message, command, kind)
+    return AuditFinding(rule, rule.severity or Severity.WARNING, name, message, command, kind)
 
 
-def warning(rule: Rule, name: str, message: str, command: str, kind: str = "Node") -> Problem:
-    return Problem(rule, Severity.WARNING, name, message, command, kind)
+def warning(rule: Rule, name: str, message: str, command: str, kind: str = "Node") -> AuditFinding:
+    return AuditFinding(rule, Severity.WARNING, name, message, command, kind)
 
 
-Check = Callable[[Fleet], Iterable[Problem]]
+Findings = Iterator[AuditFinding | NotChecked]

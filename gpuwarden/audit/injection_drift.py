@@ -10,7 +10,7 @@ from kubeio.logs import shown
 from kubeio.objects import Json
 from webhook.inject.bounds import BoundsByNamespace
 from webhook.inject.claims import Find
-from webhook.inject.facts import NO_FACTS, Facts
+from webhook.inject.facts import Facts
 from webhook.inject.hook import find_injections
 from webhook.inject.pod import Container, Pod
 from webhook.inject.preflight import AGENT_URL, has_preflight
@@ -20,12 +20,8 @@ from webhook.inject.takeover import AGENT, SUBCOMMAND_OF
 from webhook.inject.vgpu import COMPONENT, extra_variables
 
 
-def missed(
-    pod: Pod, config: Config, limit_ranges: BoundsByNamespace, find: Find | None = None
-) -> Iterator[str]:
-    """Without `find`, a pod that claims its GPU through DRA is not known to have missed anything."""
-    facts = Facts(finder=lambda: find) if find else NO_FACTS
-    for finding in find_injections(pod, config, limit_ranges, facts):
+def missed(pod: Pod, config: Config, limit_ranges: BoundsByNamespace, find: Find) -> Iterator[str]:
+    for finding in find_injections(pod, config, limit_ranges, Facts(finder=lambda: find)):
         if finding.rule == Injection.PREFLIGHT and has_preflight(pod.spec):
             continue  # A pod's affinity is right for the moment of its creation.
         if finding.patch and config.action_of(finding.rule) is Action.ENFORCE:
@@ -40,7 +36,7 @@ def pull_failures(pod: Pod, waiting: Mapping[str, str]) -> Iterator[str]:
                 yield f"{shown(container.name)} cannot pull {container.image}"
 
 
-def outdated(pod: Pod, config: Config, policy_spec: Json | None = None) -> Iterator[str]:
+def outdated(pod: Pod, config: Config, policy_spec: Json | None) -> Iterator[str]:
     """`policy_spec` is ClusterPolicy's, whose variables the vGPU validator gets too."""
     if (record := read_record(pod)) is None:
         return

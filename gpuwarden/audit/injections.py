@@ -1,7 +1,6 @@
 """Pods that missed an injection, carry an outdated one, cannot pull our image, or have an unsafe affinity."""
 
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,11 +10,11 @@ from gpuconfig.rules import AuditRule
 from gpuconfig.settings.config import Config
 from gpulabels.agent import HEALTHY_LABEL
 from gpuwarden.audit import injection_drift as drift
-from gpuwarden.audit.finding import Problem, problem
-from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.audit.finding import Findings, finding
+from gpuwarden.fleet.fleet import Fleet, NodeView, NotChecked
 from gpuwarden.objects.pod import OperandPod
 from gpuwarden.objects.pod_spec import Shape
-from webhook.inject.hook import UNREADABLE_ERRORS, is_left_alone, is_operand, operand_namespaces
+from webhook.inject.hook import UNREADABLE_ERRORS, is_left_alone, is_operand
 from webhook.inject.pod import Pod
 from webhook.review import Object
 
@@ -33,21 +32,19 @@ class _Drift:
     outdated: str = ""
 
 
-def injections(survey: Fleet) -> Iterator[Problem]:
-    facts, nodes = survey.injection_facts, {node.name for node in survey.nodes}
-    config = facts.config or survey.config
+def injections(fleet: Fleet) -> Findings:
+    nodes, config = {node.name for node in fleet.nodes}, fleet.injections.config or fleet.cluster.config
     if "operator_namespace" not in config.model_fields_set:
-        config = config.model_copy(update={"operator_namespace": survey.cures.namespace})
-    drift_of = cache(lambda namespace, shape: _drift_of(_decoded(namespace, shape), config, survey))
-    for namespace in dict.fromkeys([*operand_namespaces(config), *facts.opted_in, *facts.other_namespaces]):
-        for pod in survey.pods_in(namespace):
-            # A manifest without a namespace is no pod yet.
-            is_active = pod.namespace and not (pod.is_terminating or pod.has_ended)
-            if is_active and (not survey.selector or pod.node in nodes):
-                try:
-                    yield from _problems(pod, drift_of(namespace, pod.shape), survey)
-                except (*UNREADABLE_ERRORS, ValueError) as error:
-                    survey.could_not_check(f"the pod {namespace}/{pod.name}", error)
+        config = config.model_copy(update={"operator_namespace": fleet.cluster.cures.namespace})
+    drift_of = cache(lambda namespace, shape: _drift_of(_decoded(namespace, shape), config, fleet))
+    for pod in fleet.injections.pods:
+        # A manifest without a namespace is no pod yet.
+        is_active = pod.namespace and not (pod.is_terminating or pod.has_ended)
+        if is_active and (not fleet.selector or pod.node in nodes):
+            try:
+                yield from _findings(pod, drift_of(pod.namespace, pod.shape), fleet)
+            except (*UNREADABLE_ERRORS, ValueError) as error:
+                yield NotChecked(f"the pod {pod.namespace}/{pod.name}", str(error))
 
 
 def _decoded(namespace: str, shape: Shape | None) -> Pod:
@@ -59,7 +56,7 @@ def _decoded(namespace: str, shape: Shape | None) -> Pod:
 def _drift_of(pod: Pod, config: Config, fleet: Fleet) -> _Drift | None:
     if is_left_alone(pod):
         return None
-    facts, policy, is_users = fleet.injection_facts, fleet.catalog.policy, not is_operand(pod, config)
+    facts, policy, is_users = fleet.injections, fleet.cluster.policy, not is_operand(pod, config)
     is_selected = not is_users or pod.namespace in facts.opted_in
     return _Drift(
         is_users,
@@ -69,14 +66,14 @@ def _drift_of(pod: Pod, config: Config, fleet: Fleet) -> _Drift | None:
     )
 
 
-def _problems(pod: OperandPod, found: _Drift | None, fleet: Fleet) -> Iterator[Problem]:
+def _findings(pod: OperandPod, found: _Drift | None, fleet: Fleet) -> Findings:
     if found is None:
         return
     name = f"{pod.namespace}/{pod.name}"
     if failure := _pull_failure(pod):
         caution, restart = _restart(pod, found, fleet)
         advice = "first mend the image or its pull secrets, or turn the injection off"
-        yield problem(AuditRule.INJECTION_CANNOT_PULL, name, f"{failure}: {advice}{caution}", restart, "Pod")
+        yield finding(AuditRule.INJECTION_CANNOT_PULL, name, f"{failure}: {advice}{caution}", restart, "Pod")
         return
     has_passed_preflight = found.is_users and pod.phase == "Running"
     if not (outdated := "" if has_passed_preflight else found.outdated) and not found.missed:
@@ -84,12 +81,12 @@ def _problems(pod: OperandPod, found: _Drift | None, fleet: Fleet) -> Iterator[P
     # Even a pod that has not started may cost its Job a retry.
     caution, restart = ("; let the pod run", _LET_IT_RUN) if found.is_users else _restart(pod, found, fleet)
     if found.missed:
-        yield problem(AuditRule.INJECTION_MISSED, name, found.missed + caution, restart, "Pod")
-    if fleet.injection_facts.config is None:
+        yield finding(AuditRule.INJECTION_MISSED, name, found.missed + caution, restart, "Pod")
+    if fleet.injections.config is None:
         why = "the webhook's config was not found, so its defaults are assumed; pass it with --config"
-        fleet.could_not_check("outdated injections", why)
+        yield NotChecked("outdated injections", why)
     elif outdated:
-        yield problem(AuditRule.INJECTION_OUTDATED, name, outdated + caution, restart, "Pod")
+        yield finding(AuditRule.INJECTION_OUTDATED, name, outdated + caution, restart, "Pod")
 
 
 def _pull_failure(pod: OperandPod) -> str | None:
@@ -102,20 +99,19 @@ def _restart(pod: OperandPod, found: _Drift, fleet: Fleet) -> tuple[str, str]:
     """What to mind, and the command."""
     if not pod.has_controller:
         return "", _CREATE_AGAIN
-    command = fleet.cures.kubectl("delete", "pod", "-n", pod.namespace, pod.name)
+    command = fleet.cluster.cures.kubectl("delete", "pod", "-n", pod.namespace, pod.name)
     if found.is_mps_daemon:
         return "; the node's MPS jobs end with this pod", f"# once no MPS job runs there: {command}"
     return "", command
 
 
-def affinities_on_health(fleet: Fleet) -> Iterator[Problem]:
-    failed = {node.name for node in fleet.nodes if node.all_labels.get(HEALTHY_LABEL) == "false"}
-    workloads = fleet.workloads_on(failed) if failed else None
-    for node, pods in (workloads or {}).items():
-        for pod in (each for each in pods if each.requires_health):
+def affinities_on_health(view: NodeView) -> Findings:
+    is_failed = view.node.all_labels.get(HEALTHY_LABEL) == "false"
+    for pod in view.cluster.workloads.get(view.name, ()):
+        if is_failed and pod.requires_health:
             message = (
-                f"its affinity excludes its own node {node}, where {HEALTHY_LABEL} is false, so a restart "
-                "of that kubelet would end it: let it finish first"
+                f"its affinity excludes its own node {view.name}, where {HEALTHY_LABEL} is false, so a "
+                "restart of that kubelet would end it: let it finish first"
             )
-            command = f"# do not restart the kubelet of {shlex.quote(node)} while this pod runs"
-            yield problem(AuditRule.AFFINITY_ON_HEALTH, str(pod), message, command, "Pod")
+            command = f"# do not restart the kubelet of {shlex.quote(view.name)} while this pod runs"
+            yield finding(AuditRule.AFFINITY_ON_HEALTH, str(pod), message, command, "Pod")

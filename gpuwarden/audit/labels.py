@@ -1,47 +1,40 @@
 """The policy's rules over nodes and over the templates that nodes are born from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuconfig.catalog import Catalog
 from gpuconfig.outcomes import Severity
 from gpuconfig.rules import AuditRule, PolicyRule
 from gpulabels.deploy import paused_keys
 from gpulabels.keys import NVIDIA_PREFIX, Labels
-from gpuwarden.audit.finding import Problem
-from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.objects.kinds import TEMPLATES
-from gpuwarden.objects.node import Node
+from gpuwarden.audit.finding import AuditFinding, Findings
+from gpuwarden.fleet.fleet import Fleet, NodeView, NotChecked
 from gpuwarden.objects.pod_status import Symptom
-from gpuwarden.objects.pool_template import Template
-from gpuwarden.objects.selectors import parse_selector
 from webhook.policy.flaws import Flaw, flaw
 from webhook.policy.judge import flaws_of
 
 
-def node_labels(survey: Fleet) -> Iterator[Problem]:
-    for node in survey.nodes:
-        for found in _checked(survey, survey.flaws[node.name]):
-            if found.fix:
-                command = survey.cures.relabel(node.name, found.fix)
-            else:
-                command = _look_at_config(found, survey)
-            if found.rule == PolicyRule.VALIDATOR_NEEDED:
-                found = _by_its_pods(found, node, survey)
-            yield Problem(found.rule, found.severity, node.name, found.message, command)
+def node_labels(view: NodeView) -> Findings:
+    for found in view.flaws:
+        command = view.cures.relabel(view.name, found.fix) if found.fix else _look_at_config(found, view)
+        if found.rule == PolicyRule.VALIDATOR_NEEDED:
+            found = _by_its_pods(found, view)
+        yield _as_finding(found, view.name, command, "Node")
 
 
-def _look_at_config(found: Flaw, fleet: Fleet) -> str:
-    policy, namespace = fleet.catalog.policy, fleet.cures.namespace
+def _look_at_config(found: Flaw, view: NodeView) -> str:
+    policy, namespace = view.policy, view.cures.namespace
     if policy and found.rule == PolicyRule.MIG_UNDER_NONE:
-        return fleet.cures.kubectl("describe", "clusterpolicies.nvidia.com", policy.name)
-    if policy and (name := policy.config_maps.get(found.key)) and fleet.catalog.offer(name):
-        return fleet.cures.kubectl("describe", "configmap", "-n", namespace, name)
-    return fleet.cures.kubectl("get", "configmaps", "-n", namespace)
+        return view.cures.kubectl("describe", "clusterpolicies.nvidia.com", policy.name)
+    if policy and (name := policy.config_maps.get(found.key)) and view.cluster.catalog.offer(name):
+        return view.cures.kubectl("describe", "configmap", "-n", namespace, name)
+    return view.cures.kubectl("get", "configmaps", "-n", namespace)
 
 
-def _by_its_pods(found: Flaw, node: Node, fleet: Fleet) -> Flaw:
+def _by_its_pods(found: Flaw, view: NodeView) -> Flaw:
     """An operand needs its validator only to start, so one that runs already goes on."""
-    pods = (fleet.operand_pods[0] or {}).get(node.name, ())
+    pods = view.pods
     waiting = sorted(
         {
             str(pod.operand)
@@ -56,41 +49,24 @@ def _by_its_pods(found: Flaw, node: Node, fleet: Fleet) -> Flaw:
     return replace(found, severity=Severity.WARNING, problem=f"{found.problem}, at its next start")
 
 
-def templates_of(fleet: Fleet) -> list[Template]:
-    """With only the label sets that the fleet's selector selects."""
-    selected = parse_selector(fleet.selector)
-    return [
-        replace(template, label_sets=label_sets)
-        for resource in TEMPLATES
-        for template in fleet.records(resource) or ()
-        if (label_sets := tuple(filter(selected, template.label_sets)))
-    ]
-
-
-def pool_templates(survey: Fleet) -> Iterator[Problem]:
-    templates = templates_of(survey)
-    survey.pools = len(templates)
-    for template in templates:
-        resource, scope = template.resource, ["-n", template.namespace] if template.namespace else []
-        command = survey.cures.kubectl("edit", f"{resource.plural}.{resource.group}", template.name, *scope)
-        flaws = (each for labels in template.label_sets for each in _template_flaws(labels, survey))
-        yield from dict.fromkeys(
-            Problem(each.rule, each.severity, str(template), each.message, command, resource.kind)
-            for each in _checked(survey, flaws)
+def pool_templates(fleet: Fleet) -> Findings:
+    for template in fleet.templates:
+        command, kind = fleet.cluster.cures.edit(template), template.resource.kind
+        flaws = (
+            each for labels in template.label_sets for each in _template_flaws(labels, fleet.cluster.catalog)
         )
+        yield from dict.fromkeys(_as_finding(each, str(template), command, kind) for each in flaws)
 
 
-def _template_flaws(labels: Labels, fleet: Fleet) -> Iterator[Flaw]:
+def _as_finding(found: Flaw, name: str, command: str, kind: str) -> AuditFinding | NotChecked:
+    if found.severity is Severity.UNCHECKED:
+        return NotChecked(f"the names in {found.key}", found.cure)
+    return AuditFinding(found.rule, found.severity, name, found.message, command, kind)
+
+
+def _template_flaws(labels: Labels, catalog: Catalog) -> Iterator[Flaw]:
     nvidias = {key: value for key, value in labels.items() if key.startswith(NVIDIA_PREFIX)}
-    yield from flaws_of(nvidias, None, fleet.catalog)
+    yield from flaws_of(nvidias, None, catalog)
     for pause, keys in paused_keys(labels).items():
         problem = f"{', '.join(keys)} would start as {pause}, which no manager has laid"
         yield flaw(AuditRule.PAUSE_ABANDONED, keys[0], pause, problem, "take the pause out of the template")
-
-
-def _checked(fleet: Fleet, flaws: Iterable[Flaw]) -> Iterator[Flaw]:
-    for each in flaws:
-        if each.severity is Severity.UNCHECKED:
-            fleet.could_not_check(f"the names in {each.key}", each.cure)
-        else:
-            yield each

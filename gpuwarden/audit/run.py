@@ -1,59 +1,70 @@
-"""Runs the checks over a fleet. Another source of findings is one more entry in `FLEET_CHECKS`."""
+"""Runs the checks over a fleet. Another source of findings is one more entry in one of the two lists."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from gpuconfig.outcomes import Action, Severity
-from gpuwarden.audit import changes as state_checks
-from gpuwarden.audit import health as agent_checks
-from gpuwarden.audit import injections as pod_checks
-from gpuwarden.audit import labels as label_checks
-from gpuwarden.audit import mig as layout_checks
-from gpuwarden.audit import operands as service_checks
-from gpuwarden.audit import operator as operator_checks
-from gpuwarden.audit import taints as controller_checks
-from gpuwarden.audit import upgrades as upgrade_checks
-from gpuwarden.audit.finding import Check, Problem
-from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.audit import changes, health, injections, labels, mig, operands, operator, taints, upgrades
+from gpuwarden.audit.finding import AuditFinding, Findings
+from gpuwarden.fleet.fleet import Fleet, NodeView, NotChecked
+from gpuwarden.fleet.node_state import NodeState, Service
+
+Check = Callable[[Fleet], Findings]
+
+
+def _on_each_node(check: Callable[[NodeView], Findings]) -> Check:
+    return lambda fleet: (each for view in fleet.views for each in check(view))
+
 
 # These are about the fleet's nodes alone, so `explain` runs them for its one node.
 NODE_CHECKS: Sequence[Check] = (
-    label_checks.node_labels,
-    state_checks.pauses,
-    state_checks.states,
-    agent_checks.agent_reports,
-    agent_checks.absent_agents,
-    service_checks.operands,
-    service_checks.gpus_on_offer,
-    layout_checks.layouts_in_effect,
-    upgrade_checks.upgrades,
-    operator_checks.nodes_of_the_operator,
-    operator_checks.labels_without_operator,
-    pod_checks.affinities_on_health,
-    controller_checks.taints_on_nodes,
-    controller_checks.nodes_left_to_people,
+    *map(_on_each_node, (labels.node_labels, changes.pauses, changes.states, health.agent_reports)),
+    *map(_on_each_node, (health.absent_agent, operands.broken_operands, operands.gpus_on_offer)),
+    *map(
+        _on_each_node, (mig.layout_in_effect, operator.node_of_the_operator, operator.labels_without_operator)
+    ),
+    *map(_on_each_node, (injections.affinities_on_health, taints.left_to_people)),
+    upgrades.upgrades,
+    taints.taints_on_nodes,
 )
 FLEET_CHECKS: Sequence[Check] = (
     *NODE_CHECKS,
-    operator_checks.cluster_policy,
-    label_checks.pool_templates,
-    controller_checks.taints_in_templates,
-    pod_checks.injections,
+    operator.cluster_policy,
+    labels.pool_templates,
+    taints.taints_in_templates,
+    injections.injections,
 )
 
 
-def find_problems(survey: Fleet, checks: Sequence[Check]) -> list[Problem]:
-    """Faults first. `trial` is ignored: it is there to spare writes, and an audit refuses none."""
-    problems = [
-        replace(problem, severity=Severity.WARNING) if action is Action.WARN else problem
-        for check in checks
-        for problem in check(survey)
-        if (action := survey.config.rules.get(problem.rule)) is not Action.OFF
-    ]
-    if survey.selector and not survey.nodes and not survey.pools:
-        survey.could_not_check("any node", f"no GPU node or template matches the selector {survey.selector}")
-    return sorted(problems, key=lambda each: (each.severity is not Severity.FAULT, each.rule, each.name))
+@dataclass(frozen=True)
+class Audit:
+    fleet: Fleet
+    findings: Sequence[AuditFinding]
+    """Faults first."""
+    not_checked: Sequence[str]
+
+    @property
+    def faults(self) -> int:
+        return sum(each.severity is Severity.FAULT for each in self.findings)
+
+    def services(self) -> dict[str, Service]:
+        """By node, with the causes that only a check has found."""
+        services = {view.name: view.service for view in self.fleet.views}
+        for each in self.findings:
+            if each.cause and services[each.name].state in (NodeState.UPGRADING, NodeState.PAUSED):
+                services[each.name] = replace(services[each.name], cause=each.cause)
+        return services
 
 
-def count_faults(problems: Sequence[Problem]) -> int:
-    return sum(problem.severity is Severity.FAULT for problem in problems)
+def audit_of(fleet: Fleet, checks: Sequence[Check] = FLEET_CHECKS) -> Audit:
+    """`trial` is ignored: it is there to spare writes, and an audit refuses none."""
+    findings, gaps = [], dict.fromkeys(fleet.unread)
+    if fleet.selector and not fleet.nodes and not fleet.templates:
+        gaps[NotChecked("any node", f"no GPU node or template matches the selector {fleet.selector}")] = None
+    for each in (each for check in checks for each in check(fleet)):
+        if isinstance(each, NotChecked):
+            gaps[each] = None
+        elif (action := fleet.cluster.config.rules.get(each.rule)) is not Action.OFF:
+            findings.append(replace(each, severity=Severity.WARNING) if action is Action.WARN else each)
+    findings.sort(key=lambda each: (each.severity is not Severity.FAULT, each.rule, each.name))
+    return Audit(fleet, findings, list(map(str, gaps)))

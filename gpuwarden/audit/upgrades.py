@@ -3,32 +3,35 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from gpuconfig.cluster_policy import ClusterPolicy
 from gpuconfig.rules import AuditRule
-from gpulabels.controller import WAS_CORDONED_ANNOTATION
 from gpulabels.keys import UPGRADE_STATE
-from gpulabels.upgrade import SKIP_LABEL, UPGRADE_FAILED, UPGRADE_REQUIRED, UPGRADE_STATES
-from gpuwarden.audit.finding import Problem, problem, warning
+from gpulabels.upgrade import (
+    DRAINS,
+    SKIP_LABEL,
+    STATES_OF_EMPTYING,
+    UPGRADE_FAILED,
+    UPGRADE_REQUIRED,
+    UPGRADE_STATES,
+    WAITS_FOR_JOBS,
+)
+from gpuwarden.audit.finding import AuditFinding, Findings, finding, warning
 from gpuwarden.audit.operands import describe
 from gpuwarden.fleet.clock import PATIENCE, in_utc
-from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.fleet.node_state import is_upgrading
-from gpuwarden.fleet.operand_chain import Chain
-from gpuwarden.objects.kinds import BUDGETS
+from gpuwarden.fleet.fleet import Fleet, NodeView, NotChecked
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import Workload
-from gpuwarden.objects.records import Budget
 from gpuwarden.objects.selectors import SelectorError, parse_selector, selects
+from kubeio.logs import named
 from kubeio.objects import Json, dig, mapping
 
-_WAITS_FOR_JOBS, _DELETES_PODS, _DRAINS = "wait-for-jobs-required", "pod-deletion-required", "drain-required"
-_MOST_NAMED = 5
 _RULE = AuditRule.UPGRADE_STALLED
 
-Blocked = tuple[Callable[..., Problem], str, str, str]
+Blocked = tuple[Callable[..., AuditFinding], str, str, str]
 """What makes a finding of the right severity, the obstacle in brief and in full, and a command to see it."""
 
 
@@ -38,93 +41,77 @@ def upgrade_counts(nodes: Sequence[Node]) -> dict[str, int]:
     return {state: counts[state] for state in UPGRADE_STATES if counts[state]}
 
 
-def upgrades(fleet: Fleet) -> Iterator[Problem]:
-    holders = [node for node in fleet.nodes if is_upgrading(node)]
+def upgrades(fleet: Fleet) -> Findings:
+    holders = [view for view in fleet.views if view.node.is_upgrading]
     counts = ", ".join(f"{count} {state}" for state, count in upgrade_counts(fleet.nodes).items())
     summary = f". The fleet has {counts}" if fleet.is_whole else ""
-    emptying = {
-        node.name
-        for node in holders
-        if node.labels[UPGRADE_STATE] in (_WAITS_FOR_JOBS, _DELETES_PODS, _DRAINS)
-        and not fleet.clock.is_recent(_cordoned_for_it(node))
-    }
-    workloads = fleet.workloads_on(emptying) if emptying else {}
-    if workloads is None:
-        fleet.could_not_check(
-            "whether jobs hold up the driver upgrade", "the pods on its nodes are not known"
-        )
-    for node in holders:
-        pods = (workloads or {}).get(node.name, ())
-        if (
-            blocked := _by_operand(node, fleet)
-            or _by_workloads(node, pods, fleet)
-            or _by_nothing_seen(node, fleet)
-        ):
+    for view in holders:
+        if view.is_slow_to_empty and view.name not in fleet.cluster.workloads:
+            yield NotChecked("whether jobs hold up the driver upgrade", "the pods on its nodes are not known")
+        if blocked := _by_operand(view) or _by_workloads(view) or _by_nothing_seen(view):
             make, brief, what, command = blocked
-            since = f" since {in_utc(start)}" if (start := _held_since(node, fleet)) else ""
+            since = f" since {in_utc(start)}" if (start := _held_since(view)) else ""
             message = (
-                f"it has held an upgrade slot{since}, and is in {node.labels[UPGRADE_STATE]}: {what}{summary}"
+                f"it has held an upgrade slot{since}, and is in {view.labels[UPGRADE_STATE]}: {what}{summary}"
             )
-            cause = f"its driver upgrade is {'stalled' if make is problem else 'held up'}: {brief}"
-            yield replace(make(_RULE, node.name, message, command), cause=cause)
+            cause = f"its driver upgrade is {'stalled' if make is finding else 'held up'}: {brief}"
+            yield replace(make(_RULE, view.name, message, command), cause=cause)
     if not holders:
         yield from _blocked_queue(fleet, summary)
 
 
-def _by_operand(node: Node, fleet: Fleet) -> Blocked | None:
-    if not node.is_ready and not fleet.clock.is_recent(node.started):
+def _by_operand(view: NodeView) -> Blocked | None:
+    if not view.node.is_ready and not view.is_new:
         what = "the node is not Ready"
-        return problem, what, what, fleet.cures.kubectl("describe", "node", node.name)
-    for link in fleet.chains.get(node.name, Chain()).broken:
+        return finding, what, what, view.cures.kubectl("describe", "node", view.name)
+    for link in view.chain.broken:
         # The upgrade replaces the driver's pod, which leaves none for a moment.
-        if link.stops_upgrade and (link.pod or not fleet.clock.is_recent(_cordoned_for_it(node))):
-            return problem, link.brief, *describe(link, node, fleet)
-    pods = (fleet.operand_pods[0] or {}).get(node.name, ())
+        if link.stops_upgrade and (
+            link.pod or not view.cluster.clock.is_recent(view.node.cordoned_for_upgrade_at)
+        ):
+            return finding, link.brief, *describe(link, view)
+    pods = view.pods
     for pod in (each for each in pods if each.operand == "driver" and each.trouble):
-        if pod.trouble and not fleet.clock.is_recent(pod.trouble.since, node.started):
+        if pod.trouble and not view.cluster.clock.is_recent(pod.trouble.since, view.node.started):
             return (
                 warning,
                 f"driver {pod.trouble.symptom}",
                 f"driver: {pod.trouble}",
-                fleet.cures.look_at(pod),
+                view.cures.look_at(pod),
             )
     return None
 
 
-def _by_workloads(node: Node, pods: Sequence[Workload], fleet: Fleet) -> Blocked | None:
-    state, settings = node.labels[UPGRADE_STATE], _settings(fleet)
-    command = fleet.cures.kubectl("get", "pods", "-A", f"--field-selector=spec.nodeName={node.name}")
-    if state == _WAITS_FOR_JOBS:
+def _by_workloads(view: NodeView) -> Blocked | None:
+    pods = view.cluster.workloads.get(view.name, ()) if view.is_slow_to_empty else ()
+    state, settings = view.labels[UPGRADE_STATE], _settings(view.policy)
+    command = view.cures.pods_on(view.name)
+    if state == WAITS_FOR_JOBS:
         jobs = _awaited(pods, str(dig(settings, "waitForCompletion", "podSelector") or ""))
-        what = f"it waits for the jobs {_named(jobs)} to end"
+        what = f"it waits for the jobs {named(jobs)} to end"
         return (warning, "it waits for jobs to end", what, command) if jobs else None
-    leaving = [pod for pod in pods if not pod.is_daemon and (pod.uses_gpus or state == _DRAINS)]
-    budgets: Sequence[Budget] = (fleet.records(BUDGETS) or ()) if leaving else ()
-    for budget in budgets:
+    leaving = [pod for pod in pods if not pod.is_daemon and (pod.uses_gpus or state == DRAINS)]
+    for budget in view.cluster.budgets if leaving else ():
         if held := [
             pod
             for pod in leaving
             if pod.namespace == budget.namespace and selects(budget.selector, pod.labels)
         ]:
             brief = f"the disruption budget {budget.namespace}/{budget.name} allows no eviction"
-            command = fleet.cures.kubectl("describe", "pdb", "-n", budget.namespace, budget.name)
-            return problem, brief, f"{brief} of {_named(held)}", command
-    what = f"it waits for the pods {_named(leaving)} to leave"
+            command = view.cures.kubectl("describe", "pdb", "-n", budget.namespace, budget.name)
+            return finding, brief, f"{brief} of {named(held)}", command
+    what = f"it waits for the pods {named(leaving)} to leave"
     return (warning, "it waits for pods to leave", what, command) if leaving else None
 
 
-def _by_nothing_seen(node: Node, fleet: Fleet) -> Blocked | None:
+def _by_nothing_seen(view: NodeView) -> Blocked | None:
     """Only the operator moves a node on, and it may be down."""
-    start = _cordoned_for_it(node)
-    is_old = start is not None and fleet.clock.now - start > PATIENCE
-    if (
-        not is_old
-        or fleet.chains.get(node.name, Chain()).may_offer_soon
-        or fleet.clock.is_recent(node.started)
-    ):
+    start = view.node.cordoned_for_upgrade_at
+    is_old = start is not None and view.cluster.clock.now - start > PATIENCE
+    if not is_old or view.chain.may_offer_soon or view.is_new:
         return None
     brief = "it has taken over an hour"
-    command = fleet.cures.kubectl("logs", "-n", fleet.cures.namespace, "deployment/gpu-operator")
+    command = view.cures.kubectl("logs", "-n", view.cures.namespace, "deployment/gpu-operator")
     return warning, brief, f"{brief}, and no obstacle shows: the operator's log may name one", command
 
 
@@ -138,23 +125,18 @@ def _awaited(pods: Sequence[Workload], selector: str) -> list[Workload]:
     ]
 
 
-def _cordoned_for_it(node: Node) -> datetime | None:
-    """A cordon from before the upgrade says nothing of how long that has taken."""
-    return None if node.annotations.get(WAS_CORDONED_ANNOTATION) == "true" else node.cordoned_at
-
-
-def _held_since(node: Node, fleet: Fleet) -> datetime | None:
+def _held_since(view: NodeView) -> datetime | None:
     """The cordon is an upgrade's first step. A driver pod that is still on its way is its new one."""
-    if _cordoned_for_it(node) or node.labels[UPGRADE_STATE] in (_WAITS_FOR_JOBS, _DELETES_PODS, _DRAINS):
-        return _cordoned_for_it(node)
-    pods = (fleet.operand_pods[0] or {}).get(node.name, ())
+    if view.node.cordoned_for_upgrade_at or view.labels[UPGRADE_STATE] in STATES_OF_EMPTYING:
+        return view.node.cordoned_for_upgrade_at
+    pods = view.pods
     new = (pod.created for pod in pods if pod.operand == "driver" and pod.trouble)
     return next(new, None)
 
 
-def _blocked_queue(fleet: Fleet, summary: str) -> Iterator[Problem]:
+def _blocked_queue(fleet: Fleet, summary: str) -> Findings:
     """With no upgrade under way, nothing will free a slot."""
-    settings, policy = _settings(fleet), fleet.catalog.policy
+    settings, policy = _settings(fleet.cluster.policy), fleet.cluster.policy
     managed = [node for node in fleet.nodes if node.labels.get(UPGRADE_STATE)]
     queued = [
         node
@@ -165,7 +147,7 @@ def _blocked_queue(fleet: Fleet, summary: str) -> Iterator[Problem]:
     if not queued or any(node.is_cordoned for node in queued) or settings.get("autoUpgrade") is False:
         return
     if not fleet.is_whole or policy is None:
-        fleet.could_not_check(
+        yield NotChecked(
             "whether the driver upgrade's queue can move", "that takes every node, and ClusterPolicy"
         )
         return
@@ -178,10 +160,10 @@ def _blocked_queue(fleet: Fleet, summary: str) -> Iterator[Problem]:
         blocking, setting = unavailable, f"maxUnavailable ({limit} of {len(managed)} nodes)"
     else:
         return
-    names = _named([f"{node.name} ({_why_unavailable(node)})" for node in blocking])
+    names = named([f"{node.name} ({_why_unavailable(node)})" for node in blocking])
     message = f"no queued node can start its driver upgrade, as {setting} is used up by {names}{summary}"
-    command = fleet.cures.gpuwarden("explain", blocking[0].name)
-    yield problem(_RULE, policy.name, message, command, "ClusterPolicy")
+    command = fleet.cluster.cures.gpuwarden("explain", blocking[0].name)
+    yield finding(_RULE, policy.name, message, command, "ClusterPolicy")
 
 
 def _why_unavailable(node: Node) -> str:
@@ -195,10 +177,5 @@ def _scaled(limit: object, total: int) -> float:
     return math.inf if not match else math.ceil(total * int(match[1]) / 100) if match[2] else int(match[1])
 
 
-def _settings(fleet: Fleet) -> Json:
-    return mapping(fleet.catalog.policy.spec, "driver", "upgradePolicy") if fleet.catalog.policy else {}
-
-
-def _named(things: Sequence[object]) -> str:
-    hidden = len(things) - _MOST_NAMED
-    return ", ".join(map(str, things[:_MOST_NAMED])) + (f" and {hidden:,} more" if hidden > 0 else "")
+def _settings(policy: ClusterPolicy | None) -> Json:
+    return mapping(policy.spec, "driver", "upgradePolicy") if policy else {}

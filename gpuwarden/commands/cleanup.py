@@ -12,16 +12,15 @@ from gpuwarden.actions.cleanup import (
     nodes_with_leftovers,
     remaining_agent,
     remaining_controller,
+    risk_of_reopening,
 )
-from gpuwarden.actions.undo import risk_of_reopening
 from gpuwarden.commands.fleet_options import name_context, target_options
 from gpuwarden.commands.progress import progress_line
 from gpuwarden.objects.node import Node
-from gpuwarden.sources.target import ClusterTarget
+from gpuwarden.sources.cluster import ClusterTarget
 from kubeio.client import Client
-from kubeio.commands import CommandError
+from kubeio.commands import CommandError, echo
 from kubeio.errors import ApiError
-from kubeio.logs import printable
 from kubeio.objects import Json
 
 _Find = Callable[[Client, float, Callable[[int], None]], str | None]
@@ -92,12 +91,12 @@ def cleanup(
             if isinstance(error, ApiError) and error.status in (401, 403) and not cleaned:
                 raise
             left += 1
-            click.echo(printable(f"{name}: not cleaned: {error}"), err=True)
+            echo(f"{name}: not cleaned: {error}", err=True)
             continue
         if removed:
             cleaned += 1
             parts = "; ".join(f"{kind} {', '.join(names)}" for kind, names in removed.items())
-            click.echo(printable(f"{name}: {parts}"))
+            echo(f"{name}: {parts}")
     click.echo(f"{'Would clean' if dry_run else 'Cleaned'} {cleaned} node{'s' * (cleaned != 1)}.")
     if left:
         raise CommandError(f"{left} could not be cleaned; run it again later", 1)
@@ -106,7 +105,7 @@ def cleanup(
 def _insist(problem: str, cure: str, dry_run: bool) -> None:
     if not dry_run:
         raise CommandError(f"{problem}; {cure}, or pass --force", 1)
-    click.echo(printable(f"Note: {problem}."), err=True)
+    echo(f"Note: {problem}.", err=True)
 
 
 def _remaining(find: _Find, client: Client, wait: float, who: str) -> str | None:
@@ -125,7 +124,7 @@ def _warn_of_reopening(nodes: Sequence[Json], dry_run: bool, may_ask: bool) -> N
     if not risks:
         return
     for name, risk in risks.items():
-        click.echo(printable(f"Warning: {name} {risk}, and will take new pods again."), err=True)
+        echo(f"Warning: {name} {risk}, and will take new pods again.", err=True)
     click.echo("To keep such a node closed, run `kubectl cordon` on it afterwards.", err=True)
     if may_ask and not dry_run and sys.stdin and sys.stdin.isatty():
         click.confirm("Reopen them?" if len(risks) > 1 else "Reopen it?", abort=True, err=True)

@@ -5,34 +5,25 @@ import signal
 import socket
 
 import click
-from pydantic import TypeAdapter, ValidationError
 
 from gpuconfig.settings.config import Config
-from gpuconfig.settings.section import Namespace
 from gpulabels.controller import COMPONENT
-from gpuwarden.commands.options import config_option
+from gpuwarden.commands.options import checked_name, config_option
+from gpuwarden.controller.features import FEATURES
 from gpuwarden.controller.loop import Controller
 from gpuwarden.controller.port import listen
-from gpuwarden.controller.steps import Feature
 from kubeio.client import Client
 from kubeio.commands import CommandError
 from kubeio.lease import Lease
-from kubeio.logs import configure_logging, shown
+from kubeio.logs import configure_logging
 from kubeio.tasks import supervise
 
 log = logging.getLogger(__name__)
 
 
-def _valid_name(_context: click.Context, option: click.Parameter, name: str) -> str:
-    try:
-        return TypeAdapter(Namespace).validate_python(name)
-    except ValidationError as error:
-        raise CommandError(f"{option.opts[0]}: {shown(name)} is no valid name", 2) from error
-
-
 @click.command(context_settings={"show_default": True})
-@click.option("--namespace", default="gpuwarden", callback=_valid_name, help="Of its Lease and the agents.")
-@click.option("--lease", "lease_name", default=COMPONENT, callback=_valid_name, help="The Lease's name.")
+@click.option("--namespace", default="gpuwarden", callback=checked_name, help="Of its Lease and the agents.")
+@click.option("--lease", "lease_name", default=COMPONENT, callback=checked_name, help="The Lease's name.")
 @click.option("--host", default="0.0.0.0", help="The address to listen on.")
 @click.option("--port", default=9442, type=click.IntRange(1, 65535), help="For /metrics and /healthz.")
 @config_option
@@ -51,6 +42,6 @@ def controller(namespace: str, lease_name: str, host: str, port: int, config: Co
         raise CommandError(f"cannot listen on {host}, port {port}: {error}", 1) from error
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: running.stop())
-    log.info("controller started", extra={feature.value: feature.mode(config) for feature in Feature})
+    log.info("controller started", extra={each.name: config.mode_of(each.name) for each in FEATURES})
     supervise("port", server.serve_forever)
     running.run()

@@ -10,7 +10,7 @@ from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
 from gpuwarden.doctor.examination import examine
 from gpuwarden.doctor.installation import AmbiguousError
 from gpuwarden.doctor.results import CheckResult, Status
-from gpuwarden.sources.target import ClusterTarget
+from gpuwarden.sources.cluster import ClusterTarget
 from kubeio.commands import CommandError
 from kubeio.logs import printable
 

@@ -6,33 +6,22 @@ from functools import wraps
 from typing import IO
 
 import click
-from pydantic import TypeAdapter, ValidationError
 
 from gpuconfig.settings.config import Config
-from gpuconfig.settings.section import Namespace
+from gpuwarden.commands.options import checked_name, config_option
+from gpuwarden.commands.progress import progress_line
+from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.objects.kinds import Source
-from gpuwarden.objects.node import Node
 from gpuwarden.objects.selectors import SelectorError, parse_selector
-from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.cluster import ClusterSource, ClusterTarget
 from gpuwarden.sources.files import SavedSource
-from gpuwarden.sources.reader import NoSuchNodeError, Survey
-from gpuwarden.sources.target import ClusterTarget
+from gpuwarden.sources.reader import FleetReader, NoSuchNodeError
 from kubeio.client import Client
-from kubeio.commands import CommandError
+from kubeio.commands import CommandError, echo
 from kubeio.documents import DocumentError
-from kubeio.logs import printable, shown
 
 COULD_NOT_LOOK = 2
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-
-
-def _valid_namespace(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str | None:
-    try:
-        return TypeAdapter(Namespace).validate_python(name) if name else None
-    except ValidationError as error:
-        raise CommandError(
-            f"--operator-namespace: {shown(name)} is no namespace's name", COULD_NOT_LOOK
-        ) from error
 
 
 def _valid_selector(_context: click.Context, _parameter: click.Parameter, selector: str) -> str:
@@ -58,10 +47,10 @@ def target_options(command: Callable[..., None]) -> Callable[..., None]:
 namespace_option = click.option(
     "--operator-namespace",
     "namespace",
-    callback=_valid_namespace,
+    callback=lambda context, option, name: checked_name(context, option, name or None),
     help="Where the GPU Operator runs. Default: look for it.",
 )
-files_option = click.option(
+_files_option = click.option(
     "-f",
     "--file",
     "files",
@@ -81,13 +70,29 @@ output_option = click.option(
 )
 
 
+def reader_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that say where a fleet is read from, passed to the command as one `reader`."""
+
+    @_files_option
+    @target_options
+    @namespace_option
+    @config_option
+    @wraps(command)
+    def with_reader(
+        files: Sequence[str], target: ClusterTarget, namespace: str | None, config: Config, **others: object
+    ) -> None:
+        command(reader=FleetReader(_open_source(files, target), config, namespace, target.flags), **others)
+
+    return with_reader
+
+
 def name_context(client: Client) -> None:
     """A command that writes says first where to."""
     where = f"Context {client.context}" if client.context else "The pod's own cluster"
-    click.echo(printable(f"{where}, at {client.host}"), err=True)
+    echo(f"{where}, at {client.host}", err=True)
 
 
-def open_source(files: Sequence[str], target: ClusterTarget) -> Source:
+def _open_source(files: Sequence[str], target: ClusterTarget) -> Source:
     # A decoded page has no cycles, and the collector's walks through it would triple the time to decode it.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if not files:
@@ -108,13 +113,18 @@ def open_source(files: Sequence[str], target: ClusterTarget) -> Source:
     return source
 
 
-def survey_of(source: Source, config: Config, namespace: str | None, target: ClusterTarget) -> Survey:
-    configured = config.operator_namespace if "operator_namespace" in config.model_fields_set else None
-    return Survey(source, config, namespace or configured, target)
-
-
-def read_node(survey: Survey, name: str) -> Node:
-    try:
-        return survey.read_node(name.removeprefix("node/"))
-    except NoSuchNodeError as error:
-        raise CommandError(error, COULD_NOT_LOOK) from error
+def read_fleet(
+    reader: FleetReader, selector: str = "", node: str | None = None, *, for_audit: bool = True
+) -> Fleet:
+    """With `node`, a fleet of that one."""
+    with progress_line() as show:
+        reader.lists.progress = lambda plural, count: show("Read", count, plural)
+        try:
+            if node is None:
+                fleet = reader.fleet(selector, for_audit=for_audit)
+            else:
+                fleet = reader.node(node.removeprefix("node/"), for_audit=for_audit)
+        except NoSuchNodeError as error:
+            raise CommandError(error, COULD_NOT_LOOK) from error
+        show("Checking", len(fleet.nodes), "nodes")
+    return fleet

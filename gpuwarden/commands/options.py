@@ -3,9 +3,12 @@
 from pathlib import Path
 
 import click
+from pydantic import TypeAdapter, ValidationError
 
 from gpuconfig.settings.config import Config, ConfigError, load_config
+from gpuconfig.settings.section import Namespace
 from kubeio.commands import CommandError
+from kubeio.logs import shown
 
 
 def _load(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> Config:
@@ -21,3 +24,11 @@ config_option = click.option(
     callback=_load,
     help="The YAML config. Without it, every rule is enforced.",
 )
+
+
+def checked_name(_context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    """The callback of an option that names a namespace or an object."""
+    try:
+        return name if name is None else TypeAdapter(Namespace).validate_python(name)
+    except ValidationError as error:
+        raise CommandError(f"{option.opts[-1]}: {shown(name)} is no valid name", 2) from error

@@ -7,8 +7,6 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, SpinnerColumn, TextColumn
 
-from gpuwarden.sources.reader import Survey
-
 T = TypeVar("T")
 
 
@@ -25,16 +23,6 @@ def progress_line() -> Iterator[Callable[[str, int, str], None]]:
     with _progress(SpinnerColumn(), TextColumn("{task.description}")) as progress:
         task = progress.add_task("Connecting", total=None)
         yield lambda verb, count, noun: progress.update(task, description=f"{verb} {count:,} {noun}")
-
-
-@contextmanager
-def reading(survey: Survey) -> Iterator[None]:
-    """Shows what the survey reads during the block."""
-    with progress_line() as show:
-        before, survey.progress = survey.progress, lambda kind, count: show("Read", count, kind)
-        yield
-        survey.progress = before
-        show("Checking", len(survey.nodes), "nodes")
 
 
 def with_bar(items: Sequence[T], description: str) -> Iterator[T]:

@@ -8,11 +8,10 @@ from gpuwarden.actions import release as releasing
 from gpuwarden.actions.release import NotReleasedError, Release
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, name_context, target_options
 from gpuwarden.fleet.quarantine import describe_closure, is_closed
-from gpuwarden.objects.node import Node
-from gpuwarden.sources.target import ClusterTarget
+from gpuwarden.objects.node import Node, node_path
+from gpuwarden.sources.cluster import ClusterTarget
 from kubeio.client import Client
-from kubeio.commands import CommandError
-from kubeio.logs import printable
+from kubeio.commands import CommandError, echo
 
 _NOT_RELEASED = 1
 _ABOUT_CORDON = " Its cordon is not the controller's, so it stays."
@@ -47,19 +46,19 @@ def release(
     """
     client, name = target.client(), node.removeprefix("node/")
     name_context(client)
-    if name.strip(".") == "" or not (found := client.find(releasing.node_path(name))):
+    if name.strip(".") == "" or not (found := client.find(node_path(name))):
         raise CommandError(f"there is no node {name}", COULD_NOT_LOOK)
     seen = Node.of(found)
     try:
         if plan := releasing.plan_release(found, force=force, only=failure):
-            _say(f"Failure {plan.failure_id} of {name}: {plan.message}")
+            echo(f"Failure {plan.failure_id} of {name}: {plan.message}")
         elif releasing.plan_reopening(seen, force=force):
-            _say(f"{name} has no failure now, and {describe_closure(seen) or 'is on record as closed'}.")
+            echo(f"{name} has no failure now, and {describe_closure(seen) or 'is on record as closed'}.")
         else:
-            _say(f"{name} has no failure to release.{_ABOUT_CORDON * seen.is_cordoned}")
+            echo(f"{name} has no failure to release.{_ABOUT_CORDON * seen.is_cordoned}")
             return
         if dry_run:
-            _say("Dry run: nothing was written.")
+            echo("Dry run: nothing was written.")
             return
         if not yes and sys.stdin and sys.stdin.isatty():
             click.confirm("Has it been dealt with?", abort=True)
@@ -73,9 +72,9 @@ def release(
 
 def _release(client: Client, plan: Release, force: bool) -> None:
     if releasing.write_release(client, plan, force=force):
-        _say("Released. The agent now forgets its Xids; a fault that NVML still shows keeps the node failed.")
+        echo("Released. The agent now forgets its Xids; a fault that NVML still shows keeps the node failed.")
     else:
-        _say("The failure has ended meanwhile, so nothing was written.")
+        echo("The failure has ended meanwhile, so nothing was written.")
 
 
 def _reopen(client: Client, name: str, force: bool, wait: int) -> None:
@@ -83,8 +82,4 @@ def _reopen(client: Client, name: str, force: bool, wait: int) -> None:
         raise NotReleasedError(
             f"{name} is still failed, so it stays closed; run this again once it is healthy"
         )
-    _say(f"Reopened {name}." if releasing.reopen(client, name, force=force) else f"{name} is open already.")
-
-
-def _say(line: str) -> None:
-    click.echo(printable(line))
+    echo(f"Reopened {name}." if releasing.reopen(client, name, force=force) else f"{name} is open already.")

@@ -5,14 +5,12 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import click
-from pydantic import TypeAdapter, ValidationError
 
 from certs.lifetimes import parse_lifetime
-from gpuconfig.settings.section import Namespace
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
-from gpuwarden.history.report import NoReportError, as_json, read_report
-from gpuwarden.history.report_screen import print_report
-from gpuwarden.sources.target import ClusterTarget
+from gpuwarden.commands.options import checked_name
+from gpuwarden.history.report import NoReportError, as_json, print_report, read_report
+from gpuwarden.sources.cluster import ClusterTarget
 from gpuwarden.views.terminal import stdout_console
 from kubeio.commands import CommandError
 from kubeio.logs import shown
@@ -26,13 +24,6 @@ def _span(text: str) -> timedelta:
     raise ValueError(f"{shown(text)} is not a span such as 12h or 7d, up to the {KEPT.days}d that are kept")
 
 
-def _namespace(text: str) -> str:
-    try:
-        return TypeAdapter(Namespace).validate_python(text)
-    except ValidationError as error:
-        raise ValueError(f"{shown(text)} is no namespace's name") from error
-
-
 @click.command()
 @click.option(
     "--since",
@@ -43,7 +34,7 @@ def _namespace(text: str) -> str:
     help="How far back to look, at most 30d. The day in which it begins counts whole, in UTC.",
 )
 @click.option(
-    "-n", "--namespace", type=_namespace, metavar="NAME", help="The webhook's. Default: look for it."
+    "-n", "--namespace", callback=checked_name, metavar="NAME", help="The webhook's. Default: look for it."
 )
 @target_options
 @output_option

@@ -9,19 +9,18 @@ from gpuwarden.actions.unpause import OvertakenError, UnpausePlan, lift, plans_f
 from gpuwarden.commands.fleet_options import (
     name_context,
     namespace_option,
-    read_node,
+    read_fleet,
     selector_option,
-    survey_of,
     target_options,
 )
 from gpuwarden.commands.options import config_option
-from gpuwarden.commands.progress import reading, with_bar
-from gpuwarden.sources.cluster import ClusterSource
-from gpuwarden.sources.reader import MOST_NODES_ASKED_SINGLY, Survey
-from gpuwarden.sources.target import ClusterTarget
+from gpuwarden.commands.progress import with_bar
+from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.sources.cluster import ClusterSource, ClusterTarget
+from gpuwarden.sources.reader import MOST_NODES_ASKED_SINGLY, FleetReader
 from gpuwarden.views.terminal import counted
 from kubeio.client import Client
-from kubeio.commands import CommandError
+from kubeio.commands import CommandError, echo
 from kubeio.errors import ApiError
 from kubeio.logs import printable
 from kubeio.updates import KeptChangingError
@@ -58,57 +57,54 @@ def unpause(
     if [node is not None, bool(selector), every_node].count(True) != 1:
         raise click.UsageError("give one of NODE, -l SELECTOR and --all")
     client = target.client()
-    survey = survey_of(ClusterSource(client), config, namespace, target)
-    survey.selector = selector
-    with reading(survey):
-        survey.read_fleet() if node is None else read_node(survey, node)
-        plans = plans_for(survey, force)
+    reader = FleetReader(ClusterSource(client), config, namespace, target.flags)
+    plans = plans_for(fleet := read_fleet(reader, selector, node, for_audit=False), force)
     name_context(client)
     if not plans:
-        _say(_why_nothing(survey, is_one=node is not None))
+        echo(_why_nothing(fleet, is_one=node is not None))
         return
     for plan in plans:
         _show(plan, is_named=node is None)
     if not (plans := [plan for plan in plans if plan.changes]):
         raise CommandError("no pause is known to be abandoned; --force lifts them all the same", _NOT_LIFTED)
     if dry_run:
-        _say("Dry run: nothing was written.")
-        _name_cordons(plans, survey)
+        echo("Dry run: nothing was written.")
+        _name_cordons(plans, fleet)
         return
     if not yes:
         where = plans[0].node.name if len(plans) == 1 else counted(len(plans), "node")
         click.confirm(printable(f"Write this to {where}?"), abort=True)
     # The plan came from a full read. For many nodes, the second look may come from the API server's cache.
     source = ClusterSource(client, may_lag=len(plans) > MOST_NODES_ASKED_SINGLY)
-    _lift_all(client, plans, survey_of(source, config, namespace, target))
+    _lift_all(client, plans, FleetReader(source, config, namespace), fleet)
 
 
-def _why_nothing(survey: Survey, is_one: bool) -> str:
+def _why_nothing(fleet: Fleet, is_one: bool) -> str:
     if is_one:
-        return f"{survey.nodes[0].name} has no pause."
-    if survey.selector and not survey.nodes:
-        return f"No GPU node matches the selector {survey.selector}."
-    return f"No pause on {counted(len(survey.nodes), 'GPU node')}."
+        return f"{fleet.nodes[0].name} has no pause."
+    if fleet.selector and not fleet.nodes:
+        return f"No GPU node matches the selector {fleet.selector}."
+    return f"No pause on {counted(len(fleet.nodes), 'GPU node')}."
 
 
 def _show(plan: UnpausePlan, is_named: bool) -> None:
     indent = "  " * is_named
     if is_named:
-        _say(plan.node.name)
+        echo(plan.node.name)
     for hold in plan.holds:
-        _say(f"{indent}{'Lift' if hold in plan.lifting else 'Keep'}: {hold}")
+        echo(f"{indent}{'Lift' if hold in plan.lifting else 'Keep'}: {hold}")
         if hold in plan.lifting and hold.pause in plan.unproven:
-            _say(f"{indent}  Not proven safe: {plan.unproven[hold.pause]}")
+            echo(f"{indent}  Not proven safe: {plan.unproven[hold.pause]}")
     for key, (before, after) in plan.changes.items():
-        _say(f"{indent}  {key}: {before} -> {after}")
+        echo(f"{indent}  {key}: {before} -> {after}")
 
 
-def _lift_all(client: Client, plans: Sequence[UnpausePlan], survey: Survey) -> None:
+def _lift_all(client: Client, plans: Sequence[UnpausePlan], reader: FleetReader, fleet: Fleet) -> None:
     done, failures = [], []
     try:
         for plan in with_bar(plans, "Lifting"):
             try:
-                lift(client, plan, survey)
+                lift(client, plan, reader)
                 done.append(plan)
             except (OvertakenError, KeptChangingError, ApiError) as error:
                 if isinstance(error, ApiError) and not done:
@@ -119,19 +115,15 @@ def _lift_all(client: Client, plans: Sequence[UnpausePlan], survey: Survey) -> N
             pauses = ", ".join(dict.fromkeys(hold.pause for plan in done for hold in plan.lifting))
             where = f" on {counted(len(done), 'node')}" if len(plans) > 1 else ""
             has_rest = any(len(plan.lifting) < len(plan.holds) for plan in done)
-            _say(f"Lifted {pauses}{where}.{' --force lifts the rest.' * has_rest}")
-            _name_cordons(done, survey)
+            echo(f"Lifted {pauses}{where}.{' --force lifts the rest.' * has_rest}")
+            _name_cordons(done, fleet)
     for failure in failures[:-1]:
-        click.echo(printable(f"Error: {failure}"), err=True)
+        echo(f"Error: {failure}", err=True)
     if failures:
         raise CommandError(failures[-1], _NOT_LIFTED)
 
 
-def _name_cordons(plans: Sequence[UnpausePlan], survey: Survey) -> None:
+def _name_cordons(plans: Sequence[UnpausePlan], fleet: Fleet) -> None:
     for name in (plan.node.name for plan in plans if plan.leaves_cordon):
-        _say(f"{name} is still cordoned, perhaps by the driver manager. Once its driver works, run:")
-        _say(f"  {survey.cures.kubectl('uncordon', name)}")
-
-
-def _say(line: str) -> None:
-    click.echo(printable(line))
+        echo(f"{name} is still cordoned, perhaps by the driver manager. Once its driver works, run:")
+        echo(f"  {fleet.cluster.cures.kubectl('uncordon', name)}")

@@ -24,19 +24,19 @@ class Announcer:
 
     def written(self, act: Act) -> None:
         message = f"Decided to {act.what}, because {act.why}"
-        _tell(self.of_writes, act.node, act.action.reason, message, act.action.is_warning)
+        _tell(self.of_writes, act.node, act.kind.reason, message, act.kind.is_warning)
 
     def report(self, plan: Plan) -> list[Act]:
         """Tells each thing once for as long as it lasts. Returns the reported acts that are new."""
         told, self._told, new = self._told, set(), []
         for act in plan.reports:
-            self._told.add(key := (act.node.uid, act.action, act.what))
+            self._told.add(key := (act.node.uid, act.kind, act.what))
             if key not in told:
                 new.append(act)
                 message = f"With mode enforce, the controller would {act.what}, because {act.why}"
-                _tell(self.of_reports, act.node, act.action.would, message, act.action.is_warning)
+                _tell(self.of_reports, act.node, act.kind.would, message, act.kind.is_warning)
         for note in plan.notes:
-            self._told.add(topic := (note.node.uid, note.wait, note.pause))
+            self._told.add(topic := (note.node.uid, note.wait, note.topic))
             if topic not in told and note.wait.reason:
                 _tell(self.of_reports, note.node, note.wait.reason, note.message, True)
         return new

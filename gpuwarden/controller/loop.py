@@ -32,8 +32,8 @@ class Controller:
     def __init__(self, client: Client, config: Config, namespace: str, lease: Lease) -> None:
         self._lease = lease
         self.metrics = Metrics(config)
-        self._memory, self._watches = Cache(config), Watches(client, config, namespace)
-        self._writer, self._herald = PlanWriter(client, config), Announcer(client)
+        self._cache, self._watches = Cache(config), Watches(client, config, namespace)
+        self._writer, self._announcer = PlanWriter(client, config), Announcer(client)
         self._audit = StandingAudit(client, config, self.metrics.show_audit)
         self._term: int | None = None
         self._backoff: dict[str, tuple[float, float]] = {}
@@ -52,7 +52,7 @@ class Controller:
     def run(self) -> None:
         self._lease.start()
         supervise("audit", self._audit.run)
-        for queue in (self._herald.of_writes, self._herald.of_reports):
+        for queue in (self._announcer.of_writes, self._announcer.of_reports):
             supervise("events", partial(_keep_sending, queue))
         while not self._is_stopping:
             started = time.thread_time()
@@ -60,7 +60,7 @@ class Controller:
             self._last_pass = time.monotonic()
             if not has_written:
                 time.sleep(min(2.0, max(_TICK, (time.thread_time() - started) / _SHARE_OF_A_CORE)))
-        self._herald.of_writes.send()
+        self._announcer.of_writes.send()
         self._lease.stop()
 
     def _may_write(self) -> bool:
@@ -70,42 +70,42 @@ class Controller:
     def _pass(self) -> bool:
         if (term := self._lease.term) is not None and term != self._term:
             self._term = term
-            self._watches.look_anew(self._memory)
-        self._watches.feed(self._memory, _now)
-        if not (self._may_write() and self._memory.knows(WATCHED)):
+            self._watches.look_anew(self._cache)
+        self._watches.feed(self._cache, _now)
+        if not (self._may_write() and self._cache.knows(WATCHED)):
             self.metrics.synced.set(0)
             self.metrics.show_nothing()
             return False
         now = _now()
-        plan = plan_for(situation := self._memory.situation(now), now)
-        self.metrics.show_plan(situation, plan, now)
+        plan = plan_for(situation := self._cache.situation(now))
+        self.metrics.show_plan(situation, plan)
         self.metrics.synced.set(1)
-        for act in self._herald.report(plan):
-            self.metrics.count(act.action, WriteResult.REPORTED)
+        for act in self._announcer.report(plan):
+            self.metrics.count(act.kind, WriteResult.REPORTED)
         wanted = {act.node.name for act in plan.writes}
         self._backoff = {name: each for name, each in self._backoff.items() if name in wanted}
         if due := [act for act in plan.writes if self._backoff.get(act.node.name, (0, 0))[0] <= now.steady]:
             return self._write(due[:_MOST_WRITES_A_PASS])
-        self._audit.offer(self._memory)
+        self._audit.offer(self._cache)
         return False
 
     def _write(self, acts: Sequence[Act]) -> bool:
         self._audit.calm.clear()
-        outcomes = self._writer.write(acts, self._memory, self._may_write)
+        outcomes = self._writer.write(acts, self._may_write)
         self._audit.calm.set()
         for outcome in outcomes:
             act, now = outcome.act, _now()
-            self.metrics.count(act.action, outcome.result)
+            self.metrics.count(act.kind, outcome.result)
             if outcome.stored or outcome.may_have_landed:
-                self._memory.note_write(act, outcome.stored, now)
+                self._cache.note_write(act, outcome.stored, now)
             if outcome.stored:
-                self._herald.written(act)
+                self._announcer.written(act)
             # Also after a success: if something undoes each write at once, the two must not race.
             delay = min(2 * self._backoff.get(act.node.name, (0, _TICK / 2))[1], _LONGEST_BACKOFF)
             if outcome.result is WriteResult.CONFLICT:
                 delay = min(delay, 1.0)
             self._backoff[act.node.name] = (now.steady + delay, delay)
-        self._audit.offer(self._memory)
+        self._audit.offer(self._cache)
         return len(acts) == _MOST_WRITES_A_PASS
 
 

@@ -1,11 +1,9 @@
 """The controller's metrics. No label names a node, and every series starts at 0."""
 
-import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -14,30 +12,24 @@ from gpuconfig.outcomes import Severity
 from gpuconfig.rules import RULES
 from gpuconfig.settings.config import Config
 from gpuconfig.settings.controller import Mode
-from gpulabels.controller import HARD, QUARANTINE_TAINT, SOFT, STARTUP_TAINT
-from gpulabels.managers import Pause
 from gpulabels.upgrade import UPGRADE_STATES
-from gpuwarden.audit.finding import Problem
-from gpuwarden.controller.features.quarantine import most_closed
-from gpuwarden.controller.plan import Plan, Situation
-from gpuwarden.controller.steps import ActKind, Feature, Now, Wait
+from gpuwarden.audit.run import Audit
+from gpuwarden.controller.feature import Gauge, Situation
+from gpuwarden.controller.features import FEATURES
+from gpuwarden.controller.plan import COMMON_WAITS, Plan
+from gpuwarden.controller.steps import ActKind
 from gpuwarden.controller.writer import WriteResult
 from gpuwarden.fleet.node_state import NodeState
-from gpuwarden.fleet.quarantine import CORDON, closed_by
-from gpuwarden.fleet.tolerations import intolerant
-from gpuwarden.objects.taints import Taint
-from kubeio.objects import Json
+from gpuwarden.views.status import status_of
 
-_AGES = {"under-5m": 300, "5m-30m": 1800, "30m-2h": 7200, "over-2h": math.inf}
 _CAUSES = ("failed", "paused", "upgrading", "cordoned")
-_TAINTS = {"quarantine": QUARANTINE_TAINT, "startup": STARTUP_TAINT}
 
 
 class Metrics:
     def __init__(self, config: Config) -> None:
         self.registry = registry = prometheus.CollectorRegistry()
-        self._of_plan: Sequence[Metric] = ()
-        self._of_audit: Sequence[Metric] = ()
+        self._of_plan: Sequence[Gauge] = ()
+        self._of_audit: Sequence[Gauge] = ()
         self.leader = prometheus.Gauge("gpuwarden_controller_leader", "1 while it leads", registry=registry)
         self.synced = prometheus.Gauge(
             "gpuwarden_controller_synced", "1 while it leads and every watch is whole", registry=registry
@@ -45,20 +37,20 @@ class Metrics:
         self._actions = prometheus.Counter(
             "gpuwarden_controller_actions", "Acts on nodes", ["action", "result"], registry=registry
         )
-        for action, result in product(ActKind, WriteResult):
+        for action, result in product((kind for each in FEATURES for kind in each.acts), WriteResult):
             self._actions.labels(action.label, result)
         modes = prometheus.Gauge(
             "gpuwarden_controller_mode", "1 for the mode in force", ["feature", "mode"], registry=registry
         )
-        for feature, mode in product(Feature, Mode):
-            modes.labels(feature, mode).set(feature.mode(config) is mode)
+        for feature, mode in product(FEATURES, Mode):
+            modes.labels(feature.name, mode).set(config.mode_of(feature.name) is mode)
         prometheus.ProcessCollector(registry=registry)
         registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
         """One that does not see the fleet says nothing of it, rather than something old."""
         if of_plan := self._of_plan:
-            yield from (*of_plan, *self._of_audit)
+            yield from map(_family, (*of_plan, *self._of_audit))
 
     def count(self, action: ActKind, result: WriteResult) -> None:
         self._actions.labels(action.label, result).inc()
@@ -66,63 +58,42 @@ class Metrics:
     def show_nothing(self) -> None:
         self._of_plan = ()
 
-    def show_plan(self, situation: Situation, plan: Plan, now: Now) -> None:
-        fleet, sightings = situation.fleet, situation.sightings
-        closed = Counter(closed_by(seen.node) for seen in sightings)
+    def show_plan(self, situation: Situation, plan: Plan) -> None:
         waiting = Counter(wait.label for wait, _ in {(note.wait, note.node.name) for note in plan.notes})
-        ages = Counter(
-            (pause.name.lower(), next(name for name, end in _AGES.items() if now.steady - each.since < end))
-            for seen in sightings
-            for pause, each in seen.pauses.items()
-        )
-        blocked = {
-            name: len(intolerant(fleet.daemon_sets, Taint(key, "", HARD))) for name, key in _TAINTS.items()
-        }
-        limit = most_closed(fleet.config.controller.quarantine, situation.gpu_nodes)
-        managers, waits = [pause.name.lower() for pause in Pause], [wait.label for wait in Wait]
+        waits = [wait.label for each in (COMMON_WAITS, *(each.waits for each in FEATURES)) for wait in each]
         self._of_plan = [
-            _gauge("controller_closed_nodes", "Nodes that it has closed", closed, by=(HARD, SOFT, CORDON)),
-            _single("controller_max_nodes", "How many nodes it may close", limit),
-            _gauge("controller_waiting_nodes", "Nodes on which it does not act yet", waiting, reason=waits),
-            _gauge(
-                "controller_pauses", "Pauses, by the time since first seen", ages, manager=managers, age=_AGES
+            Gauge(
+                "controller_waiting_nodes", "Nodes on which it does not act yet", waiting, {"reason": waits}
             ),
-            _gauge(
-                "controller_intolerant_daemonsets",
-                "Of the operator's, for our taints",
-                blocked,
-                taint=_TAINTS,
-            ),
+            *(gauge for feature in FEATURES for gauge in feature.gauges(situation)),
         ]
 
-    def show_audit(self, status: Json, problems: list[Problem]) -> None:
-        total = status["total"]
-        findings = Counter((each.rule, each.severity) for each in problems)
+    def show_audit(self, audit: Audit) -> None:
+        status = status_of(audit)
+        total, findings = status["total"], Counter((each.rule, each.severity) for each in audit.findings)
         rules = [name for name, rule in RULES.items() if rule.severity]
-        severities = (Severity.FAULT, Severity.WARNING)
+        by_rule: dict[str, Sequence[str]] = {"rule": rules, "severity": [Severity.FAULT, Severity.WARNING]}
         self._of_audit = [
-            _single("fleet_gpus_present", "Physical GPUs", total["gpusPresent"]),
-            _single("fleet_gpus_on_offer", "Physical GPUs that a new pod can get", total["gpusOnOffer"]),
-            _gauge("fleet_nodes", "GPU nodes, each in one state", total["states"], state=NodeState),
-            _gauge("fleet_nodes_out_of_service", "A node can have several causes", total, cause=_CAUSES),
-            _gauge(
+            Gauge("fleet_gpus_present", "Physical GPUs", total["gpusPresent"]),
+            Gauge("fleet_gpus_on_offer", "Physical GPUs that a new pod can get", total["gpusOnOffer"]),
+            Gauge("fleet_nodes", "GPU nodes, each in one state", total["states"], {"state": list(NodeState)}),
+            Gauge("fleet_nodes_out_of_service", "A node can have several causes", total, {"cause": _CAUSES}),
+            Gauge(
                 "fleet_upgrade_nodes",
                 "Nodes by driver upgrade state",
                 status["upgrade"],
-                state=UPGRADE_STATES,
+                {"state": UPGRADE_STATES},
             ),
-            _gauge("fleet_findings", "What the audit finds", findings, rule=rules, severity=severities),
-            _single("fleet_unchecked", "What the audit could not check", len(status["notChecked"])),
-            _single("fleet_audit_timestamp_seconds", "When the last audit ended", time.time()),
+            Gauge("fleet_findings", "What the audit finds", findings, by_rule),
+            Gauge("fleet_unchecked", "What the audit could not check", len(audit.not_checked)),
+            Gauge("fleet_audit_timestamp_seconds", "When the last audit ended", time.time()),
         ]
 
 
-def _single(name: str, meaning: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"gpuwarden_{name}", meaning, value)
-
-
-def _gauge(name: str, meaning: str, counts: Mapping[Any, int], **labels: Iterable[str]) -> Metric:
-    family = GaugeMetricFamily(f"gpuwarden_{name}", meaning, labels=list(labels))
-    for values in product(*labels.values()):
-        family.add_metric(list(map(str, values)), counts.get(values if len(values) > 1 else values[0], 0))
+def _family(gauge: Gauge) -> Metric:
+    family = GaugeMetricFamily(f"gpuwarden_{gauge.name}", gauge.meaning, labels=list(gauge.labels))
+    for values in product(*gauge.labels.values()):
+        key = values[0] if len(values) == 1 else values
+        count = gauge.counts.get(key, 0) if isinstance(gauge.counts, Mapping) else gauge.counts
+        family.add_metric(list(map(str, values)), count)
     return family

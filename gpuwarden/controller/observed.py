@@ -55,6 +55,9 @@ class ObservedNode:
     has_cc_mode_moved: bool = False
     """Under the present pause. The manager may then have another reset queued behind this one."""
 
+    def has_failed_for(self, seconds: float, now: Now) -> bool:
+        return self.status == "False" and self.health.age(now) >= seconds
+
 
 def sight(
     before: ObservedNode | None,

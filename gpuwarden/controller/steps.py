@@ -1,69 +1,34 @@
 """What a plan is made of: acts, which are written, and notes, which are only told."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from enum import Enum, StrEnum
 
-from gpuconfig.settings.config import Config
-from gpuconfig.settings.controller import Mode
-from gpulabels.managers import Pause
-from gpuwarden.objects.node import Node
+from gpulabels.controller import COMPONENT
+from gpuwarden.objects.node import Node, node_path
+from gpuwarden.objects.pod import OperandPod
 from kubeio.objects import Json
 
 
-class Feature(StrEnum):
-    QUARANTINE = "quarantine"
-    PAUSES = "pauses"
-    STARTUP = "startup"
-
-    def mode(self, config: Config) -> Mode:
-        mode: Mode = getattr(config.controller, self).mode
-        return Mode.REPORT if config.trial and mode is Mode.ENFORCE else mode
-
-
-class ActKind(Enum):
-    """The most urgent first: its name in metrics, its Event's reason, and that reason under `report`."""
-
-    CLOSE = ("close", "NodeClosed", "WouldCloseNode", Feature.QUARANTINE, True)
-    RESTORE = ("restore", "ClosureRestored", "WouldRestoreClosure", Feature.QUARANTINE, True)
-    RETAINT = ("retaint", "TaintChanged", "WouldChangeTaint", Feature.QUARANTINE, False)
-    LIFT = ("lift", "PauseLifted", "WouldLiftPause", Feature.PAUSES, False)
-    OPEN = ("open", "NodeOpened", "WouldOpenNode", Feature.STARTUP, False)
-    OPEN_LATE = ("open-late", "NodeOpenedLate", "WouldOpenNodeLate", Feature.STARTUP, True)
-    REOPEN = ("reopen", "NodeReopened", "WouldReopenNode", Feature.QUARANTINE, False)
-    FORGET = ("forget", "ClosureForgotten", "WouldForgetClosure", Feature.QUARANTINE, False)
-
-    def __init__(self, label: str, reason: str, would: str, feature: Feature, is_warning: bool) -> None:
-        self.label, self.reason, self.would = label, reason, would
-        self.feature, self.is_warning = feature, is_warning
-
-
-class Wait(Enum):
-    """Why a node waits: its name in metrics, and the reason of the Event that says so, if one does."""
-
-    CAP = ("cap", "QuarantineCapReached")
-    RELEASE = ("release", "NodeAwaitsRelease")
-    FRAGILE_CHANGE = ("fragile-change", "WriteDeferred")
-    HANDS_OFF = ("hands-off", "")
-    UNREADABLE = ("unreadable-record", "RecordUnreadable")
-    STARTUP = ("startup", "")
-    STARTUP_OVERDUE = ("startup-overdue", "StartupOverdue")
-    PAUSE = ("pause", "PauseNotLifted")
-
-    def __init__(self, label: str, reason: str) -> None:
-        self.label, self.reason = label, reason
+@dataclass(frozen=True)
+class ActKind:
+    label: str
+    """Its name in metrics."""
+    reason: str
+    would: str
+    """The reason of its Event under `report`."""
+    urgency: int
+    """Of two acts on one object, the lower is written first."""
+    is_warning: bool = False
+    waits_for_fragile_change: bool = True
 
 
 @dataclass(frozen=True)
-class Act:
-    action: ActKind
-    node: Node
-    """As it was judged. The write is locked to this version."""
-    patch: Json
-    what: str
-    """The act, as in "close the node"."""
-    why: str
-    pause: Pause | None = None
+class Wait:
+    """Why a node waits: its name in metrics, and the reason of the Event that says so, if one does."""
+
+    label: str
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -71,7 +36,37 @@ class Note:
     wait: Wait
     node: Node
     message: str = ""
-    pause: Pause | None = None
+    topic: str = ""
+    """Tells apart several notes of one kind on one node."""
+
+
+@dataclass(frozen=True)
+class Target:
+    path: str
+    version: str
+    """As it was judged. The write is locked to it."""
+
+
+@dataclass(frozen=True)
+class Act:
+    kind: ActKind
+    node: Node
+    """What it is about, and where its Event goes."""
+    patch: Json
+    what: str
+    """The act, as in "close the node"."""
+    why: str
+    topic: str = ""
+    elsewhere: Target | None = None
+    """The object to patch, if that is not the node."""
+    field_manager: str = COMPONENT
+    holds_with: Callable[[Sequence[OperandPod]], bool] | None = None
+    """If it rests on the node's operands: whether it still stands with these, read just before the write."""
+    if_over_budget: Note | None = None
+
+    @property
+    def target(self) -> Target:
+        return self.elsewhere or Target(node_path(self.node.name), self.node.version)
 
 
 Step = Act | Note

@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
 
 from gpuconfig.settings.config import Config
 from gpulabels.resources import DRA_DRIVER
-from gpuwarden.controller.cache import AGENTS, Cache
+from gpuwarden.controller.cache import Cache
 from gpuwarden.controller.steps import Now
-from gpuwarden.objects.kinds import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, POLICIES, SLICES, Resource
+from gpuwarden.objects.kinds import AGENTS, CONFIG_MAPS, DAEMON_SETS, NODES, PODS, POLICIES, SLICES, Resource
 from gpuwarden.objects.pod import AGENT_SELECTOR
 from gpuwarden.objects.records import record_of
 from kubeio.client import Client
@@ -40,17 +39,17 @@ class Watches:
 
     @property
     def are_whole(self) -> bool:
-        """As of now, where the memory may be a moment behind. Any thread may ask."""
+        """As of now, where the cache may be a moment behind. Any thread may ask."""
         return all(self._current.get(resource) in self._whole for resource in WATCHED)
 
-    def look_anew(self, memory: Cache) -> None:
+    def look_anew(self, cache: Cache) -> None:
         """For a new leader. Its nodes must be listed after the last leader's last write."""
-        memory.forget(NODES)
+        cache.forget(NODES)
         for resource in [NODES] if self._current else WATCHED:
             self._current[resource] = ticket = object()
             supervise(resource.plural, partial(self._follow, resource, ticket), partial(self._end, ticket))
 
-    def feed(self, memory: Cache, clock: Callable[[], Now]) -> None:
+    def feed(self, cache: Cache, clock: Callable[[], Now]) -> None:
         """Hands over what has come so far."""
         for _ in range(self._news.qsize()):
             resource, ticket, event = self._news.get()
@@ -58,13 +57,13 @@ class Watches:
                 continue
             match event:
                 case Listed(items):
-                    memory.replace(resource, {item["name"]: item["record"] for item in items}, clock())
+                    cache.replace(resource, {item["name"]: item["record"] for item in items}, clock())
                 case Changed(item):
-                    memory.put(resource, item["name"], item["record"], clock())
+                    cache.put(resource, item["name"], item["record"], clock())
                 case Deleted(item):
-                    memory.put(resource, item["name"], None, clock())
+                    cache.put(resource, item["name"], None, clock())
                 case Interrupted():
-                    memory.forget(resource)
+                    cache.forget(resource)
 
     def _follow(self, resource: Resource, ticket: object) -> None:
         for event in self._events(resource):
@@ -78,7 +77,7 @@ class Watches:
                 self._whole.add(ticket)
 
     def _events(self, resource: Resource) -> Iterator[Event]:
-        keep = partial(_kept, DAEMON_SETS if resource is AGENTS else resource, self._config)
+        keep = partial(_kept, resource, self._config)
         paths = [resource.path(version, self._namespaces.get(resource)) for version in resource.versions]
         while True:
             served = (each for each in paths if resource not in _OPTIONAL or self._may_be_served(each))
@@ -106,5 +105,5 @@ def _is_absent(event: Event) -> bool:
     return isinstance(event, Interrupted) and isinstance(event.error, ApiError) and event.error.status == 404
 
 
-def _kept(resource: Resource, config: Config, item: Json) -> dict[str, Any]:
+def _kept(resource: Resource, config: Config, item: Json) -> Json:
     return {"name": item["metadata"]["name"], "record": record_of(resource, item, config)}

@@ -1,4 +1,4 @@
-"""Sends a plan's writes, each under the version lock of the node as it was judged."""
+"""Sends a plan's writes, each under the version lock of its object as that was judged."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -7,16 +7,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from gpuconfig.settings.config import Config
-from gpulabels.controller import COMPONENT
-from gpulabels.deploy import UNPAUSE_MANAGER
-from gpuwarden.actions.release import node_path
-from gpuwarden.controller.cache import Cache
 from gpuwarden.controller.steps import Act
 from gpuwarden.objects.kinds import PODS
-from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import OperandPod
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
+from kubeio.objects import Json
 from kubeio.updates import patch_locked
 
 log = logging.getLogger(__name__)
@@ -37,7 +33,7 @@ class WriteResult(StrEnum):
 class WriteOutcome:
     act: Act
     result: WriteResult
-    stored: Node | None = None
+    stored: Json | None = None
     may_have_landed: bool = False
 
 
@@ -46,34 +42,32 @@ class PlanWriter:
         self._client, self._config = client.with_timeout(_TIMEOUT), config
         self._pool = ThreadPoolExecutor(_AT_ONCE, "write")
 
-    def write(self, acts: Sequence[Act], memory: Cache, may_write: Callable[[], bool]) -> list[WriteOutcome]:
-        """An act is dropped once `may_write` is false. `memory` must not change meanwhile."""
-        return list(filter(None, self._pool.map(lambda act: self._write(act, memory, may_write), acts)))
+    def write(self, acts: Sequence[Act], may_write: Callable[[], bool]) -> list[WriteOutcome]:
+        """An act is dropped once `may_write` is false."""
+        return list(filter(None, self._pool.map(lambda act: self._write(act, may_write), acts)))
 
-    def _write(self, act: Act, memory: Cache, may_write: Callable[[], bool]) -> WriteOutcome | None:
+    def _write(self, act: Act, may_write: Callable[[], bool]) -> WriteOutcome | None:
         is_sent = False
         try:
-            if may_write() and not self._is_still_proven(act, memory):
+            if may_write() and not self._is_still_proven(act):
                 return WriteOutcome(act, WriteResult.CONFLICT)
             if not may_write():
                 return None
-            # The policy warns of a lifted pause, unless it comes under the name that lifts on evidence.
-            params = {"fieldManager": UNPAUSE_MANAGER if act.pause else COMPONENT}
-            is_sent, node = True, act.node
-            stored = patch_locked(self._client, node_path(node.name), node.version, act.patch, params=params)
+            is_sent, params = True, {"fieldManager": act.field_manager}
+            stored = patch_locked(self._client, act.target.path, act.target.version, act.patch, params=params)
         except KubeError as error:
             log.warning("cannot write", extra={"node": act.node.name, "act": act.what, "cause": str(error)})
             is_refused = isinstance(error, ApiError) and error.status < 500
             return WriteOutcome(act, WriteResult.FAILED, may_have_landed=is_sent and not is_refused)
         return (
-            WriteOutcome(act, WriteResult.WRITTEN, Node.of(stored))
+            WriteOutcome(act, WriteResult.WRITTEN, stored)
             if stored
             else WriteOutcome(act, WriteResult.CONFLICT)
         )
 
-    def _is_still_proven(self, act: Act, memory: Cache) -> bool:
-        """The node's lock does not cover its pods, and their watch may lag, so a lift reads them again."""
-        if act.pause is None:
+    def _is_still_proven(self, act: Act) -> bool:
+        """The node's lock does not cover its pods, and their watch may lag, so they are read again."""
+        if act.holds_with is None:
             return True
         path = PODS.path("v1", self._config.operator_namespace)
         pods: dict[str, OperandPod] = {}
@@ -82,4 +76,4 @@ class PlanWriter:
             for item in self._client.items(path, {"fieldSelector": f"spec.nodeName={bound_to}"}):
                 if (pod := OperandPod.of(item, self._config.writer_table)).node == act.node.name:
                     pods[pod.name] = pod
-        return memory.still_proves(act.node, act.pause, list(pods.values()))
+        return act.holds_with(list(pods.values()))

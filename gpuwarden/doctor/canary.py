@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from gpulabels.keys import Labels
-from gpuwarden.doctor.dry_runs import NODES, selected
+from gpuwarden.doctor.dry_runs import selected
 from gpuwarden.doctor.installation import RegisteredHook, as_selector
 from gpuwarden.doctor.results import CheckResult, Status
 from kubeio.client import Client
+from kubeio.objects import NODES
 from webhook.hooks import MUTATE_PODS
 
 CANARY = "enforceOn"

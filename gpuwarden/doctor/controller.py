@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpuconfig.settings.config import Config
 from gpulabels.controller import HARD, QUARANTINE_TAINT, SOFT, STARTUP_TAINT
-from gpuwarden.audit.labels import templates_of
 from gpuwarden.doctor.results import CheckResult, Status
 from gpuwarden.fleet.tolerations import intolerant, not_tolerated_by, values_to_add
-from gpuwarden.objects.kinds import DAEMON_SETS, NODES
+from gpuwarden.objects.kinds import NODES
 from gpuwarden.objects.taints import Taint
 from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.find_controller import Installed, installed_controllers
-from gpuwarden.sources.reader import Survey
+from gpuwarden.sources.reader import FleetReader
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from kubeio.objects import dig, listed
@@ -20,20 +20,20 @@ CONTROLLER, TOLERATIONS = "controller", "tolerations"
 
 def check_controller(client: Client) -> Iterator[CheckResult]:
     """Nothing where there is no controller, and nothing needs one."""
-    survey = Survey(ClusterSource(client))
+    reader = FleetReader(ClusterSource(client), Config())
     try:
-        installed = list(installed_controllers(survey.source))
+        installed = list(installed_controllers(reader.source))
     except ApiError as error:
         yield CheckResult(CONTROLLER, Status.SKIPPED, f"its Deployment could not be read: {error}")
         return
-    holder = _with_startup_taint(survey)
+    holder = _with_startup_taint(reader)
     if holder and not any(each.opens for each in installed):
         cure = "set controller.startup.mode to enforce and trial to false, or take the taint away"
         message = f"{holder} has the start-up taint, and no controller will remove that: {cure}"
         yield CheckResult(CONTROLLER, Status.FAILED, message)
     else:
         yield from map(_state_of, installed)
-    yield from _tolerations(survey, installed, holder)
+    yield from _tolerations(reader, installed, holder)
 
 
 def _state_of(controller: Installed) -> CheckResult:
@@ -44,19 +44,19 @@ def _state_of(controller: Installed) -> CheckResult:
     return CheckResult(CONTROLLER, status, f"{controller} has no available replica; it has {modes}")
 
 
-def _with_startup_taint(survey: Survey) -> str:
+def _with_startup_taint(reader: FleetReader) -> str:
     """A template or a node. A cloud's own templates cannot be seen from here, but their nodes can."""
-    for template in templates_of(survey):
+    for template in reader.templates():
         if any(taint.key == STARTUP_TAINT for taint in template.taints):
             return f"the {template.resource.kind} {template}"
-    with survey.if_allowed("the nodes"):
-        for node in survey.source.items(NODES):
+    with reader.lists.if_allowed("the nodes"):
+        for node in reader.source.items(NODES):
             if any(dig(taint, "key") == STARTUP_TAINT for taint in listed(node, "spec", "taints")):
                 return f"the node {node['metadata']['name']}"
     return ""
 
 
-def _tolerations(survey: Survey, installed: Sequence[Installed], holder: str) -> Iterator[CheckResult]:
+def _tolerations(reader: FleetReader, installed: Sequence[Installed], holder: str) -> Iterator[CheckResult]:
     harms = {}
     if any(each.taints for each in installed):
         harms[QUARANTINE_TAINT] = Status.WARNING, f"so a failed node is closed only with {SOFT}"
@@ -66,12 +66,12 @@ def _tolerations(survey: Survey, installed: Sequence[Installed], holder: str) ->
             if holder
             else (Status.WARNING, "so no pool may have it yet")
         )
-    if harms and survey.records(DAEMON_SETS) is None:
-        why = survey.operator.problem or "the operator's DaemonSets could not be read"
+    if (daemon_sets := reader.daemon_sets() if harms else []) is None:
+        why = reader.operator.problem or "the operator's DaemonSets could not be read"
         yield CheckResult(TOLERATIONS, Status.SKIPPED, why)
         return
     for key, (status, harm) in harms.items():
-        if names := intolerant(survey.daemon_sets, Taint(key, "", HARD)):
+        if names := intolerant(daemon_sets, Taint(key, "", HARD)):
             message = f"{not_tolerated_by(names)} tolerate {key}, {harm}: {values_to_add(key)}"
             yield CheckResult(TOLERATIONS, status, message)
         else:

@@ -6,11 +6,10 @@ from functools import partial
 
 from gpuwarden.doctor.installation import RegisteredHook, as_query
 from kubeio.client import METADATA_LIST, Client
-from kubeio.objects import Json
+from kubeio.objects import NODES, Json
 from webhook.hooks import MUTATE_PODS
 from webhook.probe import PROBE_LABEL, probe_value
 
-NODES = "/api/v1/nodes"
 DRY_RUN = {"dryRun": "All"}
 
 # It has the marks of every container that an injection looks for, so any one that is on lets it through.

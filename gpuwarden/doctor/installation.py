@@ -25,7 +25,7 @@ class AmbiguousError(Exception):
 @dataclass(frozen=True)
 class RegisteredHook:
     spec: Json
-    configuration: str = ""
+    configuration: str
     """The name of the webhook configuration, which the release's other objects share."""
 
     @property

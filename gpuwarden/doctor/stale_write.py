@@ -3,11 +3,12 @@
 from gpuconfig.outcomes import Action
 from gpuconfig.rules import GuardRule
 from gpulabels.keys import Labels, is_deploy_key
-from gpuwarden.doctor.dry_runs import DRY_RUN, NODES, selected
+from gpuwarden.doctor.dry_runs import DRY_RUN, selected
 from gpuwarden.doctor.installation import RegisteredHook, as_selector
 from gpuwarden.doctor.results import CheckResult, Status
 from kubeio.client import Client, PatchType
 from kubeio.errors import ApiError
+from kubeio.objects import NODES
 
 STALE_WRITE = "stale write"
 _RULE = GuardRule.OPERATOR_OVERWRITE

@@ -1,43 +1,47 @@
 """The commands that cure findings, quoted for a shell and aimed at the cluster that was looked at."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
+from gpulabels.managers import MANAGERS, Pause
 from gpuwarden.objects.pod import OperandPod
 from gpuwarden.objects.pod_status import Symptom
-
-
-class Aim(Protocol):
-    @property
-    def flags(self) -> list[str]:
-        """What points `kubectl` or `gpuwarden` at the cluster."""
+from gpuwarden.objects.pool_template import Template
 
 
 @dataclass(frozen=True)
 class Cures:
     namespace: str
-    target: Aim | None = None
+    flags: Sequence[str] = ()
+    """What points `kubectl` or `gpuwarden` at the cluster."""
     given_namespace: str | None = None
 
-    @property
-    def _flags(self) -> list[str]:
-        return self.target.flags if self.target else []
-
     def kubectl(self, *arguments: str) -> str:
-        return shlex.join(["kubectl", *self._flags, *arguments])
+        return shlex.join(["kubectl", *self.flags, *arguments])
 
     def gpuwarden(self, *arguments: str) -> str:
         namespace = [f"--operator-namespace={self.given_namespace}"] if self.given_namespace else []
-        return shlex.join(["gpuwarden", *arguments, *self._flags, *namespace])
+        return shlex.join(["gpuwarden", *arguments, *self.flags, *namespace])
 
     def relabel(self, node: str, patch: Mapping[str, str | None]) -> str:
         changes = [f"{key}-" if value is None else f"{key}={value}" for key, value in patch.items()]
         return self.kubectl("label", "node", node, "--overwrite", *changes)
 
-    def restart(self, account: str, node: str) -> str:
+    def release(self, node: str) -> str:
+        """It takes no namespace."""
+        return shlex.join(["gpuwarden", "release", node, *self.flags])
+
+    def pods_on(self, node: str, *scope: str) -> str:
+        return self.kubectl("get", "pods", *(scope or ["-A"]), f"--field-selector=spec.nodeName={node}")
+
+    def edit(self, template: Template) -> str:
+        kind, scope = template.resource, ["-n", template.namespace] if template.namespace else []
+        return self.kubectl("edit", f"{kind.plural}.{kind.group}", template.name, *scope)
+
+    def restart(self, manager: Pause, node: str) -> str:
         """By account, because not every manager's pod has an `app` label."""
+        account = MANAGERS[manager].accounts[0]
         selector = f"--field-selector=spec.nodeName={node},spec.serviceAccountName={account}"
         return self.kubectl("delete", "pod", "-n", self.namespace, selector)
 

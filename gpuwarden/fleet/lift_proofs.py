@@ -81,14 +81,10 @@ def _is_at_work(manager: Pause, scene: Scene) -> bool:
     return manager in announced_changes(labels) and any(pod.is_initialised for pod in pods)
 
 
-def is_ready(pod: OperandPod) -> bool:
-    return pod.phase == "Running" and pod.is_initialised and pod.trouble is None
-
-
 def _has_ready(scene: Scene, operand: str) -> bool:
     """Also where the host has that driver, so that the operator runs none."""
     if pods := scene.pods_of(Pause.DRIVER):
-        return all(map(is_ready, pods))
+        return all(pod.is_ready for pod in pods)
     labels = scene.node.labels
     return setting_of(labels, operand) == PRE_INSTALLED or (
         is_on(labels, operand) and not runs(operand, labels, scene.policy)
@@ -102,7 +98,7 @@ def _of_driver(scene: Scene, keys: tuple[str, ...]) -> Proof:
         return _unproven("the driver manager has no pod, and may have left the driver half unloaded")
     if not all(pod.driver_manager_done for pod in pods):
         return _unproven("the driver manager's init container has not completed")
-    if not all(map(is_ready, pods)):
+    if not all(pod.is_ready for pod in pods):
         return _unproven("the driver is not ready")
     return Proof(keys, "the driver manager's init container has completed, and the driver is ready")
 

@@ -1,7 +1,6 @@
 """Whether a node serves its GPUs, and if it does not, the one cause to look at first."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 from gpuconfig.cluster_policy import may_run, runs, workload_of
@@ -12,14 +11,13 @@ from gpulabels.controller import HARD, OWN_TAINTS, SOFT, STARTUP_TAINT
 from gpulabels.managers import FAILED, MANAGERS, Pause
 from gpulabels.mig import INVALID, published_profiles
 from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH, WORKLOAD_OPERANDS
-from gpulabels.upgrade import STATES_UNDER_WAY, UPGRADE_FAILED
-from gpuwarden.audit.finding import Problem
-from gpuwarden.audit.operator import has_lost_nfd_label, overlapping_drivers
-from gpuwarden.fleet.fleet import Fleet
+from gpulabels.upgrade import UPGRADE_FAILED
 from gpuwarden.fleet.gpu_counts import Supply
-from gpuwarden.fleet.operand_chain import NEEDED_FOR_GPUS, PLUGINS, Chain
+from gpuwarden.fleet.node_facts import NodeFacts
+from gpuwarden.fleet.operand_chain import NEEDED_FOR_GPUS, PLUGINS
 from gpuwarden.fleet.pauses import Owner
 from gpuwarden.fleet.quarantine import effects_of, seems_closed_by
+from gpuwarden.fleet.readiness import missing_on
 from gpuwarden.objects.node import Node
 from webhook.policy.flaws import Flaw
 
@@ -67,25 +65,16 @@ class Service:
         return self.is_open and self.state in (NodeState.SERVING, NodeState.PARTLY_SERVING)
 
 
-def service_of(node: Node, fleet: Fleet) -> Service:
-    supply = fleet.supplies[node.name]
-    state, cause = _with_closure(node, *(_out_of_service(node, fleet) or _by_supply(node, supply, fleet)))
-    is_barred = node.is_cordoned or _is_leaving(node) or _has_our_hard_taint(node)
-    return Service(state, supply, cause, node.is_ready and not is_barred)
+def service_of(view: NodeFacts) -> Service:
+    supply = view.supply
+    state, cause = _with_closure(view, *(_out_of_service(view) or _by_supply(view)))
+    is_barred = view.node.is_cordoned or _is_leaving(view.node) or _has_our_hard_taint(view.node)
+    return Service(state, supply, cause, view.node.is_ready and not is_barred)
 
 
-def services_of(fleet: Fleet, problems: Iterable[Problem]) -> dict[str, Service]:
-    """By node, with the causes that only a check has found."""
-    services = {node.name: service_of(node, fleet) for node in fleet.nodes}
-    for each in problems:
-        if each.cause and services[each.name].state in (NodeState.UPGRADING, NodeState.PAUSED):
-            services[each.name] = replace(services[each.name], cause=each.cause)
-    return services
-
-
-def _with_closure(node: Node, state: NodeState, cause: str) -> tuple[NodeState, str]:
+def _with_closure(view: NodeFacts, state: NodeState, cause: str) -> tuple[NodeState, str]:
     """A fault of the node's own stays its state, since reopening would not cure that."""
-    how = seems_closed_by(node)
+    how = seems_closed_by(view.node)
     closed = f"the controller has closed it{f' with only {SOFT}' if how == SOFT else ''}"
     if how and state is NodeState.FAILED:
         return state, f"{cause}, and {closed}"
@@ -93,8 +82,9 @@ def _with_closure(node: Node, state: NodeState, cause: str) -> tuple[NodeState, 
         return state, closed
     if how not in ("", SOFT) and state in (NodeState.SERVING, NodeState.CORDONED):
         return NodeState.CLOSED, closed
-    if state is NodeState.SERVING and HARD in effects_of(node, STARTUP_TAINT):
-        return NodeState.CLOSED, "it still has the start-up taint"
+    if state is NodeState.SERVING and HARD in effects_of(view.node, STARTUP_TAINT):
+        lacks = "".join(f", as {each}" for each in missing_on(view)[:1])
+        return NodeState.CLOSED, f"it still has the start-up taint{lacks}"
     return state, cause
 
 
@@ -106,103 +96,100 @@ def _is_leaving(node: Node) -> bool:
     return any(taint.key in _TAINTS_OF_REMOVAL for taint in node.taints)
 
 
-def is_upgrading(node: Node) -> bool:
-    return node.labels.get(keys.UPGRADE_STATE) in STATES_UNDER_WAY
-
-
-def is_cordoned_on_purpose(node: Node, fleet: Fleet) -> bool:
+def is_cordoned_on_purpose(view: NodeFacts) -> bool:
     """The upgrade controller and the driver manager cordon nodes too."""
-    by_driver_manager = any(hold.pause is Pause.DRIVER for hold in fleet.holds.get(node.name, ()))
-    by_upgrade = is_upgrading(node) or node.labels.get(keys.UPGRADE_STATE) == UPGRADE_FAILED
-    return (node.is_cordoned and not by_driver_manager and not by_upgrade) or _is_leaving(node)
+    by_driver_manager = any(hold.pause is Pause.DRIVER for hold in view.holds)
+    by_upgrade = view.node.is_upgrading or view.labels.get(keys.UPGRADE_STATE) == UPGRADE_FAILED
+    return (view.node.is_cordoned and not by_driver_manager and not by_upgrade) or _is_leaving(view.node)
 
 
-def _out_of_service(node: Node, fleet: Fleet) -> tuple[NodeState, str] | None:
+def _out_of_service(view: NodeFacts) -> tuple[NodeState, str] | None:
     """What holds whatever the node's resources say."""
-    if node.has_failed:
+    if view.node.has_failed:
         return (
             NodeState.FAILED,
-            f"a GPU has failed ({node.conditions[HEALTHY_CONDITION].reason or 'GPUHealthy is False'})",
+            f"a GPU has failed ({view.node.conditions[HEALTHY_CONDITION].reason or 'GPUHealthy is False'})",
         )
-    broken = _broken_link(node, fleet)
-    if is_upgrading(node):
+    broken = view.broken_link.brief if view.broken_link else ""
+    if view.node.is_upgrading:
         return (
             NodeState.UPGRADING,
             f"its driver upgrade is stalled: {broken}" if broken else "its driver is being upgraded",
         )
-    if is_cordoned_on_purpose(node, fleet):
-        return NodeState.CORDONED, "it is being removed" if _is_leaving(node) else "it is cordoned"
-    is_unaffected = fleet.supplies[node.name].is_complete and not node.is_cordoned
+    if is_cordoned_on_purpose(view):
+        return NodeState.CORDONED, "it is being removed" if _is_leaving(view.node) else "it is cordoned"
+    is_unaffected = view.supply.is_complete and not view.node.is_cordoned
     # A MIG change may reboot the node, which does not take longer than the grace.
-    stays_down = not node.is_ready and not fleet.clock.is_recent(node.started)
-    if (managers := fleet.managers_at_work(node)) and not is_unaffected and not stays_down:
-        return NodeState.PAUSED, broken or _change(managers[0], node, fleet)
-    if not node.is_ready:
-        if not fleet.supplies[node.name].resources and (why := _opted_out(node, fleet)):
+    stays_down = not view.node.is_ready and not view.is_new
+    if (managers := view.managers_at_work) and not is_unaffected and not stays_down:
+        return NodeState.PAUSED, broken or _change(managers[0], view)
+    if not view.node.is_ready:
+        if not view.supply.resources and (why := _opted_out(view)):
             return NodeState.OPTED_OUT, why
-        is_starting = fleet.clock.is_recent(node.created)
+        is_starting = view.cluster.clock.is_recent(view.node.created)
         return (
             (NodeState.STARTING, "it is starting")
             if is_starting
             else (NodeState.NOT_SERVING, "it is not Ready")
         )
-    if node.is_cordoned:
-        return NodeState.NOT_SERVING, known_fault(node, fleet) or "it is cordoned"
+    if view.node.is_cordoned:
+        return NodeState.NOT_SERVING, known_fault(view) or "it is cordoned"
     return None
 
 
-def _change(manager: Pause, node: Node, fleet: Fleet) -> str:
-    if stuck := next((link for link in fleet.chains.get(node.name, Chain()).broken if link.is_manager), None):
+def _change(manager: Pause, view: NodeFacts) -> str:
+    if stuck := next((link for link in view.chain.broken if link.is_manager), None):
         return f"a change is stalled: {stuck.brief}"
-    if any(hold.owner in (Owner.UNKNOWN, Owner.IN_DOUBT) for hold in fleet.holds.get(node.name, ())):
+    if any(hold.owner in (Owner.UNKNOWN, Owner.IN_DOUBT) for hold in view.holds):
         return f"the {manager.owner} has paused its operands, and may or may not be at work"
     return f"the {manager.owner} is at work"
 
 
-def _by_supply(node: Node, supply: Supply, fleet: Fleet) -> tuple[NodeState, str]:
+def _by_supply(view: NodeFacts) -> tuple[NodeState, str]:
+    supply = view.supply
     if supply.is_complete:
-        links = (link for link in fleet.chains.get(node.name, Chain()).broken if link.stops_new_jobs)
+        links = (link for link in view.chain.broken if link.stops_new_jobs)
         return next(((NodeState.DEGRADED, link.brief) for link in links), (NodeState.SERVING, ""))
-    if not supply.resources and not has_lost_nfd_label(node, fleet) and (why := _opted_out(node, fleet)):
+    if not supply.resources and not view.has_lost_nfd_label and (why := _opted_out(view)):
         return NodeState.OPTED_OUT, why
-    fault, chain = known_fault(node, fleet), fleet.chains.get(node.name, Chain())
+    fault, chain = known_fault(view), view.chain
     if supply.resources is None:
         return (
             (NodeState.NOT_SERVING, fault)
-            if _broken_link(node, fleet)
+            if view.broken_link
             else (NodeState.UNKNOWN, "its resources are not known")
         )
-    if not _broken_link(node, fleet) and (chain.may_offer_soon or fleet.clock.is_recent(node.started)):
+    if not view.broken_link and (chain.may_offer_soon or view.is_new):
         return NodeState.STARTING, fault or "it is starting"
     if supply.resources:
         names = (*supply.resources, *supply.shortfall)
-        has_withdrawn = any(node.capacity.get(name, 0) > supply.resources.get(name, 0) for name in names)
+        has_withdrawn = any(view.node.capacity.get(name, 0) > supply.resources.get(name, 0) for name in names)
         cause = (
             "the device plugin has withdrawn some as unhealthy"
             if has_withdrawn
             else "the driver lists too few"
         )
-        return NodeState.PARTLY_SERVING, _broken_link(node, fleet) or cause
-    if not fault and workload_of(node.labels, fleet.catalog.policy) == VM_PASSTHROUGH:
+        return NodeState.PARTLY_SERVING, view.broken_link.brief if view.broken_link else cause
+    if not fault and view.workload == VM_PASSTHROUGH:
         return NodeState.OPTED_OUT, "it passes its GPUs through to VMs"
-    return NodeState.NOT_SERVING, fault or _last_guess(node, fleet)
+    return NodeState.NOT_SERVING, fault or _last_guess(view)
 
 
-def _opted_out(node: Node, fleet: Fleet) -> str:
-    labels, policy = node.labels, fleet.catalog.policy
+def _opted_out(view: NodeFacts) -> str:
+    labels, policy = view.labels, view.policy
     if labels.get(ALL_OPERANDS) == "false":
         return "all of its operands are switched off"
-    if not _has_gpus(node, fleet):
+    if not (view.node.is_labelled_with_gpu or view.node.has_gpu_on_bus or view.supply.present):
         return "it has no GPU"
-    has_mistake = any(
-        each.severity is Severity.FAULT and each.key.endswith(PLUGINS) for each in fleet.flaws[node.name]
-    )
+    has_mistake = any(each.severity is Severity.FAULT and each.key.endswith(PLUGINS) for each in view.flaws)
     is_on = any(runs(plugin, labels, policy) for plugin in PLUGINS) or may_run(
         "device-plugin", labels, policy
     )
     # With the operator's plugin off in the whole cluster, capacity shows that another plugin serves the node.
-    has_other_plugin = labels.get(keys.deploy_key("device-plugin")) == "true" and any(node.capacity.values())
-    if node.is_managed and not is_on and not has_mistake and not has_other_plugin:
+    has_other_plugin = labels.get(keys.deploy_key("device-plugin")) == "true" and any(
+        view.node.capacity.values()
+    )
+    if view.node.is_managed and not is_on and not has_mistake and not has_other_plugin:
         is_for_vms = workload_of(labels, policy) != CONTAINER
         return (
             "it gives its GPUs to VMs by other means" if is_for_vms else "its device plugin is switched off"
@@ -210,30 +197,19 @@ def _opted_out(node: Node, fleet: Fleet) -> str:
     return ""
 
 
-def _has_gpus(node: Node, fleet: Fleet) -> bool:
-    is_labelled = (
-        node.labels.get(keys.GPU_PRESENT, "true" if keys.GPU_PRODUCT in node.labels else "") == "true"
-    )
-    return is_labelled or node.has_gpu_on_bus or bool(fleet.supplies[node.name].present)
-
-
-def _broken_link(node: Node, fleet: Fleet) -> str:
-    return next((link.brief for link in fleet.chains.get(node.name, Chain()).broken if link.stops_gpus), "")
-
-
-def known_fault(node: Node, fleet: Fleet) -> str:
+def known_fault(view: NodeFacts) -> str:
     """The deepest cause first: a wrong config shows as a broken pod too."""
-    labels = node.labels
-    if has_lost_nfd_label(node, fleet):
+    labels = view.labels
+    if view.has_lost_nfd_label:
         return "it has lost the label by which the operator finds GPUs"
-    if overlapping_drivers(node, fleet):
+    if view.overlapping_drivers:
         return "several NVIDIADrivers select it"
-    broken = next((link for link in fleet.chains.get(node.name, Chain()).broken if link.stops_gpus), None)
+    broken = view.broken_link
     if broken and (broken.has_own_cause or broken.operand not in (*PLUGINS, "operator-validator")):
         return broken.brief
-    if abandoned := next((hold for hold in fleet.holds.get(node.name, ()) if hold.is_abandoned), None):
+    if abandoned := next((hold for hold in view.holds if hold.is_abandoned), None):
         return f"the {abandoned.pause.owner} has abandoned its pause"
-    if mistake := next(filter(_may_stop_gpus, fleet.flaws[node.name]), None):
+    if mistake := next(filter(_may_stop_gpus, view.flaws), None):
         return mistake.problem
     if failed := next(
         (pause for pause, each in MANAGERS.items() if labels.get(each.state_key) == FAILED), None
@@ -252,15 +228,15 @@ def _may_stop_gpus(flaw: Flaw) -> bool:
     return flaw.severity is Severity.FAULT and not is_aside
 
 
-def _last_guess(node: Node, fleet: Fleet) -> str:
+def _last_guess(view: NodeFacts) -> str:
     # GFD gives a GPU in MIG mode no replica.
-    is_mig_on = (node.labels.get(keys.GPU_REPLICAS), node.labels.get(keys.MIG_STRATEGY)) == ("0", "mixed")
-    if is_mig_on and not published_profiles(node.labels):
+    is_mig_on = (view.labels.get(keys.GPU_REPLICAS), view.labels.get(keys.MIG_STRATEGY)) == ("0", "mixed")
+    if is_mig_on and not published_profiles(view.labels):
         return f"MIG is on with no instance, and needs a layout in {keys.MIG_CONFIG}"
-    if any(node.capacity.values()):
+    if any(view.node.capacity.values()):
         return "its device plugin has stopped, or calls every GPU unhealthy"
-    if node.is_managed and fleet.operator.is_absent:
+    if view.node.is_managed and view.cluster.operator.is_absent:
         return "the cluster has no GPU Operator"
-    if (health := node.conditions.get(HEALTHY_CONDITION)) and health.reason == "DriverNotReady":
+    if (health := view.node.conditions.get(HEALTHY_CONDITION)) and health.reason == "DriverNotReady":
         return "its agent finds no driver"
     return "no device plugin has registered a GPU"

@@ -39,7 +39,7 @@ def operand_reasons(
         if deploy_key(operand) == ALL_OPERANDS:
             continue
         state, why = _reason(operand, labels, policy)
-        applies = bool(labels.get(deploy_key(operand))) or why.endswith(_NOT_SET)
+        applies = bool(labels.get(deploy_key(operand))) or not _why_unset(operand, labels, policy)
         if pods is not None and operand in WORKLOAD_OPERANDS:
             own = [pod for pod in pods if pod.operand == operand]
             told = [
@@ -58,7 +58,8 @@ def _reason(operand: str, labels: Labels, policy: ClusterPolicy | None) -> tuple
     if not label:
         return (
             "off",
-            f"its label is {'absent' if label is None else 'empty'}: {_why_unset(operand, labels, policy)}",
+            f"its label is {'absent' if label is None else 'empty'}: "
+            + (_why_unset(operand, labels, policy) or _NOT_SET),
         )
     value = DeployValue.parse(label)
     if value.pauses:
@@ -96,4 +97,4 @@ def _why_unset(operand: str, labels: Labels, policy: ClusterPolicy | None) -> st
         return "the node uses the DRA driver" if uses_dra else "the node does not use the DRA driver"
     if operand == "mig-manager" and labels.get(MIG_CAPABLE) != "true":
         return f"{MIG_CAPABLE} is {shown(labels.get(MIG_CAPABLE))}"
-    return _NOT_SET
+    return ""

@@ -4,13 +4,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gpulabels.agent import STUCK_CONDITION
+from gpulabels.agent import STUCK_CONDITION, STUCK_PAUSES_ANNOTATION
 from gpulabels.deploy import DeployValue, paused_keys
+from gpulabels.faults import STUCK_PAUSES_VERSION, StuckPauses
 from gpulabels.keys import CC_MODE, CC_MODE_STATE, DEPLOY_PREFIX, Labels, deploy_key
 from gpulabels.managers import MANAGERS, Pause
 from gpuwarden.fleet.clock import Clock
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import OperandPod
+from kubeio.stored import UnreadableError, read_stored
 
 
 class Owner(StrEnum):
@@ -100,6 +102,12 @@ def lifted(labels: Labels, holds: Sequence[Hold]) -> dict[str, str]:
 def stuck_pauses(node: Node, clock: Clock) -> list[Pause]:
     """By the word of the node's agent, unless that has fallen silent."""
     stuck = node.conditions.get(STUCK_CONDITION)
-    if stuck is None or stuck.status != "True" or (stuck.heartbeat and not clock.is_recent(stuck.heartbeat)):
+    if stuck is None or stuck.status != "True" or stuck.is_silent(clock.now):
         return []
-    return [pause for pause in Pause if pause in stuck.message] or list(Pause)
+    try:
+        record = read_stored(
+            node.annotations.get(STUCK_PAUSES_ANNOTATION, ""), StuckPauses, STUCK_PAUSES_VERSION
+        )
+    except UnreadableError:
+        return []
+    return [pause for pause in Pause if pause in record.pauses]

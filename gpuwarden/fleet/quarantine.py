@@ -1,30 +1,29 @@
 """Whether the controller has closed a node, and the patches that close and reopen one. No I/O."""
 
 from collections.abc import Collection
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import msgspec
 
-from gpulabels.agent import HEALTHY_CONDITION, HEARTBEAT_SECONDS
+from gpulabels.agent import HEALTHY_CONDITION
 from gpulabels.controller import COMPONENT, HARD, QUARANTINE_TAINT, SOFT, WAS_CORDONED_ANNOTATION
 from gpulabels.deploy import paused_keys
 from gpulabels.keys import UPGRADE_STATE
 from gpulabels.managers import Pause
 from gpulabels.upgrade import SKIP_LABEL, STATES_UNDER_WAY, UPGRADE_FAILED, UPGRADE_REQUIRED
+from gpuwarden.fleet.clock import in_utc
 from gpuwarden.objects.controller_record import record_on, why_unreadable
 from gpuwarden.objects.node import Node
 from kubeio.objects import Json, dig
 
 CORDON = "cordon"
-_SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
 
 
 def health_of(node: Node, now: datetime) -> str:
     """The status of `GPUHealthy`. Empty where no agent vouches for it now."""
     if (health := node.conditions.get(HEALTHY_CONDITION)) is None:
         return ""
-    is_silent = health.heartbeat is not None and now - health.heartbeat > _SILENT_AFTER
-    return "" if is_silent or (health.status == "True" and not node.is_ready) else health.status
+    return "" if health.is_silent(now) or (health.status == "True" and not node.is_ready) else health.status
 
 
 def effects_of(node: Node, key: str) -> list[str]:
@@ -72,7 +71,7 @@ def describe_closure(node: Node) -> str:
     means = "a cordon" if how == CORDON else f"a {how} taint"
     if closure is None:
         return f"the controller has closed it with {means}"
-    return f"the controller closed it with {means} at {closure.at:%Y-%m-%d %H:%M} UTC, because {closure.why}"
+    return f"the controller closed it with {means} at {in_utc(closure.at)}, because {closure.why}"
 
 
 def taints_patch(node: Node, without: Collection[str], added: Json | None = None) -> Json:

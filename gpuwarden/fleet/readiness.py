@@ -11,84 +11,80 @@ from gpulabels.managers import SUCCESS
 from gpulabels.operands import ALL_OPERANDS, CONTAINER, VM_PASSTHROUGH, VM_VGPU, setting_of
 from gpulabels.resources import MIG_PREFIX, SHARED_SUFFIX, WHOLE_GPU, is_gpu_resource
 from gpulabels.settings import MIG_DISABLED
-from gpuwarden.audit.health import is_silent
-from gpuwarden.audit.mig import offered_instead
-from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.fleet.lift_proofs import is_ready
-from gpuwarden.fleet.node_state import is_upgrading
+from gpuwarden.fleet.mig_in_effect import offered_instead
+from gpuwarden.fleet.node_facts import NodeFacts
 from gpuwarden.fleet.operand_chain import PLUGINS
-from gpuwarden.objects.node import Node
 from kubeio.logs import shown
-from kubeio.objects import dig
 
 _DRIVER_OF = {CONTAINER: "driver", VM_PASSTHROUGH: "vfio-manager", VM_VGPU: "vgpu-manager"}
 
 
-def missing_on(node: Node, fleet: Fleet, expects_agent: bool) -> list[str]:
+def missing_on(view: NodeFacts) -> list[str]:
     """Empty for a node that is ready. A test that cannot apply to the node is skipped."""
-    if node.ready is None or not node.is_ready:
+    if view.node.ready is None or not view.node.is_ready:
         return ["the node is not Ready"]
-    if not node.is_gpu_node:
+    if not view.node.is_gpu_node:
         return ["no GPU has been found on it"]
-    if fleet.catalog.policy and not _is_labelled(node, fleet):
+    if view.policy and not _is_labelled(view):
         return ["the operator has not labelled it"]
     return [
-        *_driver(node, fleet),
-        *_changes(node, fleet),
-        *_layout(node, fleet),
-        *_resources(node, fleet),
-        *_plugin_config(node, fleet),
-        *_health(node, fleet, expects_agent),
+        *_driver(view),
+        *_changes(view),
+        *_layout(view),
+        *_resources(view),
+        *_plugin_config(view),
+        *_health(view),
     ]
 
 
-def _is_labelled(node: Node, fleet: Fleet) -> bool:
+def _is_labelled(view: NodeFacts) -> bool:
     """By the operator. Any one deploy label proves nothing, as a pool's template may set some."""
-    labels = node.labels
-    driver = _DRIVER_OF[workload_of(labels, fleet.catalog.policy)]
+    labels = view.labels
+    driver = _DRIVER_OF[workload_of(labels, view.policy)]
     return labels.get(keys.GPU_PRESENT) == "true" and (
         labels.get(ALL_OPERANDS) == "false" or bool(setting_of(labels, driver))
     )
 
 
-def _driver(node: Node, fleet: Fleet) -> Iterator[str]:
-    policy = fleet.catalog.policy
-    operand = _DRIVER_OF[workload_of(node.labels, policy)]
-    pods = [pod for pod in (fleet.operand_pods[0] or {}).get(node.name, ()) if pod.operand == operand]
-    if not pods and runs(operand, node.labels, policy) and not _has_hosts_driver(operand, node, fleet):
+def _driver(view: NodeFacts) -> Iterator[str]:
+    policy = view.policy
+    operand = _DRIVER_OF[view.workload]
+    pods = [pod for pod in view.pods if pod.operand == operand]
+    if not pods and runs(operand, view.labels, policy) and not _has_hosts_driver(operand, view):
         yield f"{operand} has no pod"
-    elif pods and not any(map(is_ready, pods)):
+    elif pods and not any(pod.is_ready for pod in pods):
         yield f"{operand} is not ready" + (f": {pods[0].trouble}" if pods[0].trouble else "")
 
 
-def _has_hosts_driver(operand: str, node: Node, fleet: Fleet) -> bool:
+def _has_hosts_driver(operand: str, view: NodeFacts) -> bool:
     """NVIDIADrivers install the cluster's drivers, none has a DaemonSet for this node, and yet it serves."""
-    policy = fleet.catalog.policy
     return (
-        policy is not None
-        and dig(policy.spec, "driver", "useNvidiaDriverCRD") is True
-        and not any(each.operand == operand and each.selects(node) for each in fleet.daemon_sets)
-        and bool(fleet.supplies[node.name].resources)
+        view.policy is not None
+        and view.policy.uses_driver_objects
+        and not any(
+            each.operand == operand and each.selects(view.node) for each in view.cluster.daemon_sets or ()
+        )
+        and bool(view.supply.resources)
     )
 
 
-def _changes(node: Node, fleet: Fleet) -> Iterator[str]:
-    if is_upgrading(node):
+def _changes(view: NodeFacts) -> Iterator[str]:
+    if view.node.is_upgrading:
         yield "its driver is being upgraded"
-    paused = paused_keys(node.labels)
+    paused = paused_keys(view.labels)
     yield from (f"its operands are {pause}" for pause in paused)
-    yield from (f"the {each.owner} is at work" for each in fleet.managers_at_work(node) if each not in paused)
+    yield from (f"the {each.owner} is at work" for each in view.managers_at_work if each not in paused)
 
 
-def _layout(node: Node, fleet: Fleet) -> Iterator[str]:
-    labels, policy = node.labels, fleet.catalog.policy
+def _layout(view: NodeFacts) -> Iterator[str]:
+    labels, policy = view.labels, view.policy
     # The operator starts a MIG manager only once it knows that the GPUs can be split.
     name, state = labels.get(keys.MIG_CONFIG), labels.get(keys.MIG_CONFIG_STATE)
-    will_run = runs if name == MIG_DISABLED or not node.is_managed else may_run
+    will_run = runs if name == MIG_DISABLED or not view.node.is_managed else may_run
     if name and will_run("mig-manager", labels, policy):
         if state != SUCCESS:
             yield f"the MIG layout {shown(name)} is not applied: its state is {state or 'unset'}"
-        elif instead := offered_instead(node, fleet):
+        elif instead := offered_instead(view):
             yield f"the MIG layout {shown(name)} is not in effect: the node offers {instead}"
         elif runs("gpu-feature-discovery", labels, policy) and keys.GPU_PRODUCT not in labels:
             yield f"GPU Feature Discovery has not yet described the MIG layout {shown(name)}"
@@ -97,14 +93,14 @@ def _layout(node: Node, fleet: Fleet) -> Iterator[str]:
         yield f"its vGPU config is not applied: its state is {state or 'unset'}"
 
 
-def _resources(node: Node, fleet: Fleet) -> Iterator[str]:
-    labels, policy, supply = node.labels, fleet.catalog.policy, fleet.supplies[node.name]
+def _resources(view: NodeFacts) -> Iterator[str]:
+    labels, policy, supply = view.labels, view.policy, view.supply
     if any(setting_of(labels, plugin) for plugin in PLUGINS):
         has_plugin = any(runs(plugin, labels, policy) for plugin in PLUGINS)
     else:
         has_plugin = may_run("device-plugin", labels, policy)
     # Without an operator, some other plugin is meant to offer the GPUs.
-    if (node.is_managed and not has_plugin) or labels.get(ALL_OPERANDS) == "false":
+    if (view.node.is_managed and not has_plugin) or labels.get(ALL_OPERANDS) == "false":
         return
     if not supply.resources:
         yield "it offers no GPU"
@@ -112,20 +108,20 @@ def _resources(node: Node, fleet: Fleet) -> Iterator[str]:
         yield f"it offers only {count} of {wanted} {name}"
 
 
-def _plugin_config(node: Node, fleet: Fleet) -> Iterator[str]:
+def _plugin_config(view: NodeFacts) -> Iterator[str]:
     """The plugin reports no state, so its config shows only in the names and counts of its resources."""
-    name, config = fleet.catalog.plugin_config(node.labels)
-    if not name or not runs("device-plugin", node.labels, fleet.catalog.policy):
+    name, config = view.cluster.catalog.plugin_config(view.labels)
+    if not name or not runs("device-plugin", view.labels, view.policy):
         return
-    if name not in (fleet.catalog.names(keys.PLUGIN_CONFIG, node.name).names or ()):
+    if name not in (view.cluster.catalog.names(keys.PLUGIN_CONFIG, view.name).names or ()):
         yield f"the device plugin's config {shown(name)} does not exist"
         return
     if config.rejected:
         yield f"the device plugin cannot start on its config {shown(name)}"
         return
-    for resource, count in (fleet.supplies[node.name].resources or {}).items():
+    for resource, count in (view.supply.resources or {}).items():
         plain = resource.removesuffix(SHARED_SUFFIX)
-        replicas, devices = config.replicas.get(plain, 1), _devices(plain, node, fleet)
+        replicas, devices = config.replicas.get(plain, 1), _devices(plain, view)
         wanted = plain + SHARED_SUFFIX * (config.is_renamed and replicas > 1)
         is_right = resource == wanted and (count == devices * replicas if devices else count % replicas == 0)
         if is_gpu_resource(resource) and not is_right:
@@ -134,23 +130,23 @@ def _plugin_config(node: Node, fleet: Fleet) -> Iterator[str]:
             yield f"the device plugin's config {shown(name)} gives {due}, and {offered}"
 
 
-def _devices(resource: str, node: Node, fleet: Fleet) -> int:
+def _devices(resource: str, view: NodeFacts) -> int:
     """How many there are before any is shared, or 0 if nothing says."""
-    supply = fleet.supplies[node.name]
+    supply = view.supply
     if resource == WHOLE_GPU and any(name.startswith(MIG_PREFIX) for name in supply.resources or ()):
         return 0  # Every count of GPUs includes those that are split.
-    is_split = node.labels.get(keys.MIG_CONFIG, MIG_DISABLED) != MIG_DISABLED
+    is_split = view.labels.get(keys.MIG_CONFIG, MIG_DISABLED) != MIG_DISABLED
     whole = supply.present if resource == WHOLE_GPU and not is_split else 0
-    is_counted = keys.GPU_COUNT in node.labels or node.conditions
+    is_counted = keys.GPU_COUNT in view.labels or view.node.conditions
     # Of several models, GPU Feature Discovery counts only one.
-    return max(number_in(node.labels, f"{resource}.count"), (whole or 0) if is_counted else 0)
+    return max(number_in(view.labels, f"{resource}.count"), (whole or 0) if is_counted else 0)
 
 
-def _health(node: Node, fleet: Fleet, expects_agent: bool) -> Iterator[str]:
-    if (health := node.conditions.get(HEALTHY_CONDITION)) is None:
-        if expects_agent and workload_of(node.labels, fleet.catalog.policy) != VM_PASSTHROUGH:
+def _health(view: NodeFacts) -> Iterator[str]:
+    if (health := view.node.conditions.get(HEALTHY_CONDITION)) is None:
+        if view.expects_agent and view.workload != VM_PASSTHROUGH:
             yield "its agent has not reported"
-    elif is_silent(node, fleet):
+    elif view.has_silent_agent:
         yield "its agent has fallen silent"
     elif health.status != "True" and health.reason != "Passthrough":
         yield f"{HEALTHY_CONDITION} is {health.status}: {health.message}"

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from gpulabels.controller import HARD
 from gpulabels.keys import UPGRADE_STATE
-from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.objects.kinds import DAEMON_SETS
+from gpuwarden.fleet.cluster import Cluster
+from gpuwarden.objects.node import Node
 from gpuwarden.objects.records import DaemonSet
 from gpuwarden.objects.taints import Taint
 from kubeio.logs import shorten
@@ -31,15 +31,15 @@ def not_tolerated_by(names: Sequence[str]) -> str:
     return f"the DaemonSet {named} does not" if len(names) == 1 else f"the DaemonSets {named} do not"
 
 
-def why_not_hard(fleet: Fleet, key: str) -> str:
+def why_not_hard(cluster: Cluster, node: Node, key: str) -> str:
     """Empty if a `NoSchedule` taint with this key is proven safe for the operator."""
-    namespace, policy = fleet.operator.namespace, fleet.catalog.policy
-    if fleet.records(DAEMON_SETS) is None:
+    namespace, policy = cluster.operator.namespace, cluster.policy
+    if cluster.daemon_sets is None:
         return "the operator's DaemonSets are not known"
     if policy and (actual := policy.status.get("namespace")) and actual != namespace:
         return f"the operator runs in {shorten(str(actual))}, and operatorNamespace is {namespace}"
-    if not fleet.daemon_sets and any(UPGRADE_STATE in node.labels for node in fleet.nodes):
+    if not cluster.daemon_sets and UPGRADE_STATE in node.labels:
         return f"the operator upgrades drivers, but has no DaemonSet in {namespace}: check operatorNamespace"
-    if names := intolerant(fleet.daemon_sets, Taint(key, "", HARD)):
+    if names := intolerant(cluster.daemon_sets, Taint(key, "", HARD)):
         return f"{not_tolerated_by(names)} tolerate it: {values_to_add(key)}"
     return ""

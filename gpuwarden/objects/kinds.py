@@ -45,6 +45,8 @@ MACHINE_SETS = Resource("MachineSet", "machinesets", "machine.openshift.io", ("v
 _CLUSTER_API = ("cluster.x-k8s.io", ("v1beta2", "v1beta1"))
 MACHINE_DEPLOYMENTS = Resource("MachineDeployment", "machinedeployments", *_CLUSTER_API)
 CLUSTER_API_MACHINE_SETS = Resource("MachineSet", "machinesets", *_CLUSTER_API)
+# The agent's own DaemonSet, apart from those of the operator's namespace.
+AGENTS = Resource("DaemonSet of the agent", "daemonsets", "apps")
 
 # What nodes are born from, and how a report calls each.
 TEMPLATES = {
@@ -72,3 +74,11 @@ class Source(Protocol):
 
     def named(self, resource: Resource, name: str) -> Json | None:
         """One object of a cluster-wide resource."""
+
+    def holds_all(self, resource: Resource) -> bool:
+        """False if an empty list may only mean that the kind was left out."""
+        return True
+
+    def gaps(self) -> Iterator[tuple[str, str]]:
+        """What it is known to lack, and why."""
+        return iter(())

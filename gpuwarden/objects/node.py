@@ -3,19 +3,27 @@
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any, Self
+from urllib.parse import quote
 
-from gpulabels.agent import HEALTHY_CONDITION, INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION, STUCK_CONDITION
-from gpulabels.controller import STARTUP_TAINT
-from gpulabels.keys import NVIDIA_PREFIX, Labels, is_deploy_key
+from gpulabels.agent import (
+    HEALTHY_CONDITION,
+    HEARTBEAT_SECONDS,
+    INVENTORY_ANNOTATION,
+    OWN_CONDITIONS,
+    OWNED_LABELS_ANNOTATION,
+)
+from gpulabels.controller import STARTUP_TAINT, WAS_CORDONED_ANNOTATION
+from gpulabels.keys import GPU_PRESENT, GPU_PRODUCT, NVIDIA_PREFIX, UPGRADE_STATE, Labels, is_deploy_key
 from gpulabels.operands import ALL_OPERANDS
 from gpulabels.resources import device_count, is_gpu_resource, may_be_gpu_resource
+from gpulabels.upgrade import STATES_UNDER_WAY
 from gpuwarden.objects.taints import CORDON, Taint
-from kubeio.objects import Json, dig, listed, mapping, moment
+from kubeio.objects import NODES, Json, dig, listed, mapping, moment
 
-AGENT_CONDITIONS = (HEALTHY_CONDITION, STUCK_CONDITION)
+SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
 
 # A display controller of NVIDIA's, in any of the spellings that NFD can be configured to give it.
 _NFD_GPU = re.compile(r"feature\.node\.kubernetes\.io/pci-(03(0[02])?_)?10de(_\w+)?\.present")
@@ -42,6 +50,10 @@ class Condition:
             moment(condition, "lastTransitionTime"),
         )
 
+    def is_silent(self, now: datetime) -> bool:
+        """For a condition of the agent's, which has then missed three heartbeats."""
+        return self.heartbeat is not None and now - self.heartbeat > SILENT_AFTER
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -51,23 +63,22 @@ class Node:
     """Only those of `nvidia.com/`."""
     conditions: Mapping[str, Condition]
     """Only the agent's."""
-    kubelet_heartbeat: datetime | None
-    uid: str = ""
-    all_labels: Labels = field(default_factory=dict)
-    annotations: Mapping[str, str] = field(default_factory=dict)
+    uid: str
+    all_labels: Labels
+    annotations: Mapping[str, str]
     """Only the small ones of ours and of NVIDIA's."""
-    created: datetime | None = None
-    ready: Condition | None = None
-    is_cordoned: bool = False
-    cordoned_at: datetime | None = None
-    taints: tuple[Taint, ...] = ()
-    capacity: Mapping[str, int] = field(default_factory=dict)
+    created: datetime | None
+    ready: Condition | None
+    is_cordoned: bool
+    cordoned_at: datetime | None
+    taints: tuple[Taint, ...]
+    capacity: Mapping[str, int]
     """Only the resources that may be GPUs."""
-    allocatable: Mapping[str, int] | None = None
+    allocatable: Mapping[str, int] | None
     """Likewise. None if the kubelet has reported none at all, as in a manifest."""
-    stored_taints: tuple[Json, ...] = ()
+    stored_taints: tuple[Json, ...]
     """With every field, since a write has to send the others' taints back."""
-    cordoned_by: tuple[str, ...] = ()
+    cordoned_by: tuple[str, ...]
     """The field managers of its cordon."""
 
     @classmethod
@@ -77,7 +88,7 @@ class Node:
         conditions = {
             each["type"]: Condition.of(each)
             for each in listed(node, "status", "conditions")
-            if dig(each, "type") in ("Ready", *AGENT_CONDITIONS)
+            if dig(each, "type") in ("Ready", *OWN_CONDITIONS)
         }
         ready, taints = conditions.pop("Ready", None), listed(node, "spec", "taints")
         allocatable = dig(node, "status", "allocatable")
@@ -86,7 +97,6 @@ class Node:
             str(metadata.get("resourceVersion", "")),
             {key: value for key, value in labels.items() if key.startswith(NVIDIA_PREFIX)},
             conditions,
-            ready.heartbeat if ready else None,
             str(metadata.get("uid", "")),
             labels,
             {
@@ -122,6 +132,23 @@ class Node:
     def started(self) -> datetime | None:
         """When it joined, or last went down or came up."""
         return max(filter(None, (self.created, self.ready.since if self.ready else None)), default=None)
+
+    @property
+    def is_upgrading(self) -> bool:
+        return self.labels.get(UPGRADE_STATE) in STATES_UNDER_WAY
+
+    @property
+    def cordoned_for_upgrade_at(self) -> datetime | None:
+        """A cordon from before the upgrade says nothing of how long that has taken."""
+        return None if self.annotations.get(WAS_CORDONED_ANNOTATION) == "true" else self.cordoned_at
+
+    @property
+    def has_pause(self) -> bool:
+        return any("paused" in value for value in self.labels.values())
+
+    @property
+    def is_labelled_with_gpu(self) -> bool:
+        return self.labels.get(GPU_PRESENT, "true" if GPU_PRODUCT in self.labels else "") == "true"
 
     @property
     def is_managed(self) -> bool:
@@ -160,3 +187,7 @@ def _gpu_resources(resources: Any) -> dict[str, int]:
         for name, quantity in mapping(resources).items()
         if may_be_gpu_resource(str(name))
     }
+
+
+def node_path(name: str) -> str:
+    return f"{NODES}/{quote(name, safe='')}"

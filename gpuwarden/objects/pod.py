@@ -81,6 +81,10 @@ class OperandPod:
         )
 
     @property
+    def is_ready(self) -> bool:
+        return self.phase == "Running" and self.is_initialised and self.trouble is None
+
+    @property
     def has_ended(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 

@@ -115,6 +115,7 @@ _CUTS: Mapping[Resource, Callable[[Json], Any]] = {
     kinds.NODES: Node.of,
     kinds.CONFIG_MAPS: _named_offer,
     kinds.DAEMON_SETS: DaemonSet.of,
+    kinds.AGENTS: DaemonSet.of,
     kinds.DRIVERS: Driver.of,
     kinds.SLICES: Slice.of,
     kinds.BUDGETS: Budget.of,

@@ -1,15 +1,30 @@
 """A cluster as a source of objects."""
 
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from urllib.parse import quote
 
-from gpuwarden.objects.kinds import Resource
+from gpuwarden.objects.kinds import Resource, Source
 from kubeio.client import Client
 from kubeio.errors import ApiError, UnreachableError
 from kubeio.objects import Json
 
 
-class ClusterSource:
+@dataclass(frozen=True)
+class ClusterTarget:
+    kubeconfig: str | None = None
+    context: str | None = None
+
+    def client(self) -> Client:
+        return Client(self.kubeconfig, self.context, timeout=60)
+
+    @property
+    def flags(self) -> list[str]:
+        """What points `kubectl` or `gpuwarden` at the same cluster."""
+        return [f"--{name}={value}" for name, value in asdict(self).items() if value]
+
+
+class ClusterSource(Source):
     is_live = True
 
     def __init__(self, client: Client, *, may_lag: bool = False) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import IO, Any
 
-from gpuwarden.objects.kinds import NODES, RESOURCES, TEMPLATES, Resource
+from gpuwarden.objects.kinds import NODES, RESOURCES, TEMPLATES, Resource, Source
 from gpuwarden.objects.pool_template import node_labels_in, required_values
 from gpuwarden.objects.selectors import parse_selector
 from kubeio.documents import DocumentError, load_documents, read_limited
@@ -17,7 +17,7 @@ _UNWANTED = ("managedFields", "images")
 _EXPECTED = "expected the output of `kubectl get nodes -o json` or `-o yaml`"
 
 
-class SavedSource:
+class SavedSource(Source):
     is_live = False
 
     def __init__(self) -> None:
@@ -40,9 +40,14 @@ class SavedSource:
             found = shorten(", ".join(kinds), 200) or "an empty list, as kubectl prints when it has failed"
             raise DocumentError(f"holds no Node or NodePool, only {found}; {_EXPECTED}")
 
-    @property
-    def unread_kinds(self) -> list[str]:
-        return sorted(self._unread)
+    def gaps(self) -> Iterator[tuple[str, str]]:
+        if self._unread:
+            yield (
+                f"objects of the kinds {shorten(', '.join(sorted(self._unread)), 200)}",
+                "no rule reads them",
+            )
+        for kind in sorted(self.cut_short):
+            yield f"the rest of the {shorten(kind)}s", "the input holds only the first page of their list"
 
     def holds_all(self, resource: Resource) -> bool:
         """Whoever gives one object of a kind is taken to have given them all."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gpuconfig.settings.controller import Mode
-from gpulabels.controller import MODE_LABELS, SELECTOR
+from gpuconfig.settings.controller import MODE_LABELS, Mode
+from gpulabels.controller import SELECTOR
 from gpuwarden.fleet.quarantine import CORDON
 from gpuwarden.objects.kinds import DEPLOYMENTS, Source
 from kubeio.documents import DocumentError, load_document

@@ -1,36 +1,27 @@
 """Finds the GPU Operator's namespace."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from gpuconfig.writers import WriterTable
+from gpuwarden.fleet.cluster import OperatorPlace
 from gpuwarden.objects.kinds import ACCOUNTS, DEPLOYMENTS, PODS, POLICIES, Resource, Source
 from kubeio.errors import ApiError
 from kubeio.objects import dig
 
 OWN_SELECTORS = ("app=gpu-operator", "app.kubernetes.io/component=gpu-operator")
+_USUAL_WRITERS = WriterTable("", {})
 _ITS_OPERANDS = "app.kubernetes.io/managed-by=gpu-operator"
 
 
-@dataclass(frozen=True)
-class OperatorPlace:
-    namespace: str | None
-    problem: str = ""
-    """Why the namespace is None."""
-    is_absent: bool = False
-    """Every place was looked at, and there is no operator."""
-
-
 def find_operator(
-    source: Source, given: str | None = None, writers: WriterTable | None = None
+    source: Source, given: str | None = None, table: WriterTable = _USUAL_WRITERS
 ) -> OperatorPlace:
     """Asks ClusterPolicy's status, then looks for the operator's Deployment, its pod and its operands.
 
     A namespace that is given needs a trace of the operator too. Taken on trust, a mistyped one would have
     no pods, and every pause would look abandoned.
     """
-    table = writers or WriterTable("", {})
     clues: list[Callable[[], Iterator[object]]] = [
         partial(_reported, source),
         *(

@@ -1,191 +1,120 @@
-"""A fleet that reads its objects from a source. Each kind is read once, and only if a check asks for it."""
+"""Reads a fleet from a source: first the nodes, then only what the checks will need for those nodes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property
 
 from gpuconfig.catalog import Catalog
-from gpuconfig.cluster_policy import ClusterPolicy
-from gpuconfig.configmaps import Offer
+from gpuconfig.cluster_policy import DEFAULT_MAPS, ClusterPolicy
 from gpuconfig.settings.config import Config
 from gpulabels.agent import HEALTHY_LABEL
+from gpulabels.controller import STARTUP_TAINT
 from gpulabels.resources import DRA_DRIVER
 from gpuwarden.fleet.clock import Clock
+from gpuwarden.fleet.cluster import Cluster, OperatorPlace, by_node
 from gpuwarden.fleet.cures import Cures
-from gpuwarden.fleet.fleet import Fleet, by_node
-from gpuwarden.fleet.operand_chain import Chain
-from gpuwarden.fleet.pauses import Hold
+from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.objects import kinds
-from gpuwarden.objects.kinds import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, Resource, Source
+from gpuwarden.objects.kinds import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, Source
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import AGENT_SELECTOR, OperandPod, Workload
-from gpuwarden.objects.records import record_of
-from gpuwarden.sources.files import SavedSource
+from gpuwarden.objects.pool_template import Template
+from gpuwarden.objects.records import DaemonSet
+from gpuwarden.objects.selectors import parse_selector
 from gpuwarden.sources.find_controller import installed_controllers
-from gpuwarden.sources.find_operator import OperatorPlace, find_operator
-from gpuwarden.sources.injection_facts import InjectionFacts, read_injection_facts
-from gpuwarden.sources.target import ClusterTarget
+from gpuwarden.sources.find_operator import find_operator
+from gpuwarden.sources.injection_facts import read_injection_facts
+from gpuwarden.sources.lists import Lists
 from kubeio.errors import ApiError
-from kubeio.logs import shorten
 from kubeio.objects import Json, dig, listed, moment
-
-Progress = Callable[[str, int], None]
-"""Told the plural of a kind, and how many of it have been read."""
 
 # Past this, one list of everything is cheaper than a request for each node.
 MOST_NODES_ASKED_SINGLY = 25
-
-_OF_THE_OPERATOR = {
-    PODS: "the operator's pods",
-    CONFIG_MAPS: "the operator's ConfigMaps",
-    DAEMON_SETS: "the operator's DaemonSets",
-}
-_CALLED = {kinds.POLICIES: "ClusterPolicy", **_OF_THE_OPERATOR, **kinds.TEMPLATES}
 
 
 class NoSuchNodeError(LookupError):
     pass
 
 
-class Survey(Fleet):
+class FleetReader:
     def __init__(
-        self,
-        source: Source,
-        config: Config | None = None,
-        given_namespace: str | None = None,
-        target: ClusterTarget | None = None,
-        selector: str = "",
-        nodes: list[Node] | None = None,
-        pools: int = 0,
-        unchecked: dict[str, None] | None = None,
+        self, source: Source, config: Config, given_namespace: str | None = None, flags: Sequence[str] = ()
     ) -> None:
-        super().__init__({}, config)
-        self.is_whole = self._has_read_fleet = False
-        self.source, self.given_namespace, self.target = source, given_namespace, target or ClusterTarget()
-        self.selector, self.nodes, self.pools, self.unchecked = selector, nodes or [], pools, unchecked or {}
-        self.progress: Progress = lambda _kind, _count: None
-        self._read: dict[tuple[Resource, str | None], list[Any] | None] = {}
-        if isinstance(source, SavedSource):
-            if kinds := source.unread_kinds:
-                self.could_not_check(
-                    f"objects of the kinds {shorten(', '.join(kinds), 200)}", "no rule reads them"
-                )
-            for kind in sorted(source.cut_short):
-                self.could_not_check(
-                    f"the rest of the {shorten(kind)}s", "the input holds only the first page of their list"
-                )
+        """`flags` point a cure at the same cluster."""
+        self.source, self.lists, self._config, self._flags = source, Lists(source, config), config, flags
+        configured = config.operator_namespace if "operator_namespace" in config.model_fields_set else None
+        self._given_namespace = given_namespace or configured
 
-    def read_fleet(self, progress: Callable[[int], None] = lambda _count: None) -> None:
-        for count, each in enumerate(self._counted(NODES, self.source.items(NODES, labels=self.selector)), 1):
-            if (node := Node.of(each)).is_gpu_node:
-                self.nodes.append(node)
-            elif node.has_startup_taint:
-                self.held_before_discovery.append(node)
-            progress(count)
-        self.is_whole, self._has_read_fleet = not self.selector and self._knows(NODES), True
+    def fleet(self, selector: str = "", *, for_audit: bool = True) -> Fleet:
+        """Without `for_audit` it holds only what pauses are judged by."""
+        nodes = map(Node.of, self.lists.items(NODES, labels=selector))
+        kept = [node for node in nodes if node.is_gpu_node or node.has_startup_taint]
+        gpu_nodes = [node for node in kept if node.is_gpu_node]
+        held = [node for node in kept if not node.is_gpu_node]
+        is_whole = not selector and self.source.holds_all(NODES)
+        fleet = Fleet(self._cluster(gpu_nodes, singly=False), gpu_nodes, held, is_whole, selector)
+        if for_audit:
+            facts = read_injection_facts(self.lists, self._config, self.operator.namespace)
+            fleet = self._with_evidence(replace(fleet, templates=self.templates(selector), injections=facts))
+        return self._looked_again(fleet)
 
-    def read_node(self, name: str) -> Node:
+    def node(self, name: str, *, for_audit: bool = True) -> Fleet:
         if not name.strip(".") or (found := self.source.named(NODES, name)) is None:
             raise NoSuchNodeError(f'there is no node "{name}"')
-        self.nodes, self.is_whole = [Node.of(found)], False
-        return self.nodes[0]
+        nodes = [Node.of(found)]
+        fleet = Fleet(self._cluster(nodes, singly=self.source.is_live), nodes, is_whole=False)
+        return self._looked_again(self._with_evidence(fleet) if for_audit else fleet)
 
-    @contextmanager
-    def if_allowed(self, what: str) -> Iterator[None]:
-        """A request that fails in the block ends only the block, and is reported as not checked."""
-        try:
-            yield
-        except ApiError as error:
-            if error.status == 401:
-                raise
-            self.could_not_check(what, error)
-
-    def records(self, resource: Resource) -> Sequence[Any] | None:
-        if resource not in _OF_THE_OPERATOR:
-            return self.records_in(resource, None)
-        namespace = self.operator.namespace or (self.given_namespace if resource is CONFIG_MAPS else None)
-        if namespace is None and (self.source.is_live or resource is PODS):
-            return None
-        records = self.records_in(resource, namespace)
-        # A file with other people's pods says nothing of the operator's.
-        return records if records or self.source.is_live or resource is CONFIG_MAPS else None
-
-    def records_in(self, resource: Resource, namespace: str | None) -> list[Any] | None:
-        if (resource, namespace) not in self._read:
-            self._read[resource, namespace] = None
-            what = _CALLED.get(resource, f"the {resource.kind}s")
-            with self.if_allowed(
-                what
-                if namespace in (None, self.operator.namespace)
-                else f"the {resource.plural} of {namespace}"
-            ):
-                if self._knows(resource):
-                    self._read[resource, namespace] = self._cut(
-                        resource, namespace, self._narrowing(resource)
-                    )
-        return self._read[resource, namespace]
-
-    def _narrowing(self, resource: Resource) -> str:
-        if resource is not kinds.SLICES or not self.source.is_live:
-            return ""
-        return f"spec.driver={DRA_DRIVER}" + (
-            f",spec.nodeName={self.nodes[0].name}" if len(self.nodes) == 1 else ""
-        )
-
-    def _cut(self, resource: Resource, namespace: str | None, fields: str) -> list[Any]:
-        items = self._counted(resource, self.source.items(resource, namespace, fields=fields))
-        return [record for item in items if (record := record_of(resource, item, self.config)) is not None]
-
-    def _counted(self, resource: Resource, items: Iterator[Json]) -> Iterator[Json]:
-        for count, item in enumerate(items, 1):
-            self.progress(resource.plural, count)
-            yield item
-
-    def _knows(self, resource: Resource) -> bool:
-        return not isinstance(self.source, SavedSource) or self.source.holds_all(resource)
-
-    def _asks_singly(self, count: int) -> bool:
-        return self.source.is_live and count <= MOST_NODES_ASKED_SINGLY
-
-    def pods_on(self, names: set[str]) -> tuple[dict[str, list[OperandPod]] | None, str]:
-        if (namespace := self.operator.namespace) is None:
-            return None, self.operator.problem
-        pods: Sequence[OperandPod] | None = None
-        if self._has_read_fleet or not self._asks_singly(len(names)):
-            pods = self.records(PODS)
-        else:
-            with self.if_allowed(_CALLED[PODS]):
-                # A pod that cannot be scheduled has no node yet.
-                pods = [
-                    pod
-                    for name in (*names, "")
-                    for pod in self._cut(PODS, namespace, f"spec.nodeName={name}")
-                ]
-        if pods is not None:
-            return by_node(pods, names), ""
-        return (
-            None,
-            "the operator's pods could not be read"
-            if self.source.is_live
-            else "the input does not hold the operator's pods",
-        )
-
-    def pods_in(self, namespace: str) -> Sequence[OperandPod]:
-        return self.records_in(PODS, namespace) or ()
-
-    def workloads_on(self, names: set[str]) -> dict[str, list[Workload]] | None:
-        selectors = [f"spec.nodeName={name}" for name in names] if self._asks_singly(len(names)) else [""]
-        with self.if_allowed("the pods of other namespaces"):
-            if self._knows(PODS):
-                items = (item for fields in selectors for item in self.source.items(PODS, fields=fields))
-                return by_node(filter(None, map(Workload.of, self._counted(PODS, items))), names)
-        return None
+    def completed(self, watched: Fleet) -> Fleet:
+        """Adds what the controller does not watch. It never lists every pod of the cluster."""
+        fleet = self._with_jobs(replace(watched, templates=self.templates()), MOST_NODES_ASKED_SINGLY)
+        return replace(fleet, unread=list(self.lists.unread))
 
     @cached_property
-    def clock(self) -> Clock:
+    def operator(self) -> OperatorPlace:
+        return find_operator(self.source, self._given_namespace, self._config.writer_table)
+
+    def daemon_sets(self) -> list[DaemonSet] | None:
+        if (namespace := self.operator.namespace) is None and self.source.is_live:
+            return None
+        found = self.lists.records(DAEMON_SETS, "the operator's DaemonSets", namespace)
+        return found if self.source.is_live else found or None
+
+    def templates(self, selector: str = "") -> list[Template]:
+        selected = parse_selector(selector)
+        return [
+            replace(template, label_sets=label_sets)
+            for resource, what in kinds.TEMPLATES.items()
+            for template in self.lists.records(resource, what) or ()
+            if (label_sets := tuple(filter(selected, template.label_sets)))
+        ]
+
+    def pods_on(
+        self, names: Sequence[str], *, singly: bool
+    ) -> tuple[dict[str, list[OperandPod]] | None, str]:
+        """The operator's pods on each of these nodes, or None and the reason. `singly` reads them anew."""
+        if (namespace := self.operator.namespace) is None:
+            return None, self.operator.problem
+        # A pod that cannot be scheduled has no node yet.
+        fields = [f"spec.nodeName={name}" for name in (*names, "")] if singly else []
+        pods = self.lists.records(PODS, "the operator's pods", namespace, *fields)
+        if self.source.is_live and pods is None:
+            return None, "the operator's pods could not be read"
+        # A file with other people's pods says nothing of the operator's.
+        if not self.source.is_live and not pods:
+            return None, "the input does not hold the operator's pods"
+        return by_node(pods or (), names), ""
+
+    def _cluster(self, nodes: Sequence[Node], singly: bool) -> Cluster:
+        namespace = self.operator.namespace or self._given_namespace
+        cures = Cures(namespace or self._config.operator_namespace, self._flags, self._given_namespace)
+        catalog = self._catalog(namespace, nodes[0].name if singly else "")
+        pods = self.pods_on([node.name for node in nodes], singly=singly)
+        return Cluster(self._config, self._clock(), self.operator, cures, catalog, *pods)
+
+    def _clock(self) -> Clock:
         """A file is judged as of when it was saved, which the kubelets' heartbeats tell."""
         saved = () if self.source.is_live else self.source.items(NODES)
         conditions = (each for node in saved for each in listed(node, "status", "conditions"))
@@ -196,95 +125,102 @@ class Survey(Fleet):
         beats = (moment(each, "lastHeartbeatTime") for each in alive)
         return Clock(max(filter(None, beats), default=datetime.now(UTC)))
 
-    @cached_property
-    def operator(self) -> OperatorPlace:
-        return find_operator(self.source, self.given_namespace, self.config.writer_table)
-
-    @cached_property
-    def cures(self) -> Cures:
-        namespace = self.operator.namespace or self.given_namespace or self.config.operator_namespace
-        return Cures(namespace, self.target, self.given_namespace)
-
-    @cached_property
-    def catalog(self) -> Catalog:
-        policies = self.records(kinds.POLICIES)
-        catalog = Catalog(ClusterPolicy.active(policies or ()), lambda _name: None, has_all_maps=False)
-        namespace = self.operator.namespace or self.given_namespace
-        if not self.source.is_live:
-            maps = self.records(CONFIG_MAPS)
-            return replace(catalog, offer=dict(maps or ()).get, has_all_maps=maps is not None)
-        if namespace is None:
-            return replace(catalog, doubt=self.operator.problem)
-        doubt = "ClusterPolicy could not be read" if policies is None else ""
-        with self.if_allowed(_CALLED[CONFIG_MAPS]):
-            return Catalog(catalog.policy, self._offers(namespace), doubt)
-        return replace(catalog, doubt="the operator's ConfigMaps could not be read")
-
-    def _offers(self, namespace: str) -> Callable[[str], Offer | None]:
-        if len(self.nodes) != 1:
-            return dict(self._cut(CONFIG_MAPS, namespace, "")).get
-
+    def _catalog(self, namespace: str | None, only_node: str) -> Catalog:
+        policies = self.lists.records(kinds.POLICIES, "ClusterPolicy")
+        policy, is_live = ClusterPolicy.active(policies or ()), self.source.is_live
+        if is_live and namespace is None:
+            return Catalog(policy, lambda _name: None, self.operator.problem, has_all_maps=False)
         # Each node may have a ConfigMap of its own, so for one node they are asked for by name.
-        @cache
-        def offer(name: str) -> Offer | None:
-            return dict(self._cut(CONFIG_MAPS, namespace, f"metadata.name={name}")).get(name)
+        names = {
+            f"{only_node}-mig-config",
+            *DEFAULT_MAPS.values(),
+            *(policy.config_maps.values() if policy else ()),
+        }
+        fields = [f"metadata.name={name}" for name in sorted(names)] if only_node else []
+        maps = self.lists.records(CONFIG_MAPS, "the operator's ConfigMaps", namespace, *fields)
+        unread = "the operator's ConfigMaps" if maps is None else "ClusterPolicy" if policies is None else ""
+        doubt = f"{unread} could not be read" if unread and is_live else ""
+        return Catalog(policy, dict(maps or ()).get, doubt, maps is not None)
 
-        offer(f"{self.nodes[0].name}-mig-config")  # So that a missing right shows now.
-        return offer
+    def _with_evidence(self, fleet: Fleet) -> Fleet:
+        nodes, cluster = (*fleet.nodes, *fleet.held_before_discovery), fleet.cluster
+        cluster = replace(
+            cluster, daemon_sets=self.daemon_sets(), has_agents=self._has_agents(fleet), slices={}
+        )
+        if bare := [view.name for view in fleet.views if view.needs_slices]:
+            fields = f"spec.driver={DRA_DRIVER}" + f",spec.nodeName={bare[0]}" * (len(fleet.nodes) == 1)
+            slices = self.lists.records(
+                kinds.SLICES, "the ResourceSlices", None, *[fields] * self.source.is_live
+            )
+            cluster = replace(cluster, slices=None if slices is None else by_node(slices, bare))
+        taints = [taint for each in (nodes, fleet.templates) for holder in each for taint in holder.taints]
+        if any(taint.key == STARTUP_TAINT for taint in taints):
+            cluster = replace(cluster, opens_new_nodes=self._opens_new_nodes(), agents=self._agents())
+        return self._with_jobs(replace(fleet, cluster=cluster))
 
-    @cached_property
-    def injection_facts(self) -> InjectionFacts:
-        return read_injection_facts(self.source, self.config, self.if_allowed)
+    def _with_jobs(self, fleet: Fleet, most_nodes: int | None = None) -> Fleet:
+        cluster, policy = fleet.cluster, fleet.cluster.policy
+        if any(node.is_managed for node in fleet.nodes) and (policy is None or policy.uses_driver_objects):
+            cluster = replace(cluster, drivers=self.lists.records(kinds.DRIVERS, "the NVIDIADrivers"))
+        emptying = [view.name for view in fleet.views if view.is_slow_to_empty]
+        failed = [node.name for node in fleet.nodes if node.all_labels.get(HEALTHY_LABEL) == "false"]
+        names = list(dict.fromkeys([*emptying, *failed]))
+        if most_nodes and len(names) > most_nodes:
+            self.lists.give_up("the jobs on some nodes", f"{len(names)} nodes are too many to ask about")
+        workloads = self._workloads_on(names[:most_nodes]) if names else {}
+        is_blocked = any(map(workloads.get, emptying))
+        budgets = self.lists.records(kinds.BUDGETS, "the PodDisruptionBudgets") if is_blocked else ()
+        return replace(fleet, cluster=replace(cluster, workloads=workloads, budgets=budgets or ()))
 
-    @cached_property
-    def has_agents(self) -> bool:
-        if any(node.conditions for node in self.nodes):
+    def _workloads_on(self, names: Sequence[str]) -> dict[str, list[Workload]]:
+        selectors = [f"spec.nodeName={name}" for name in names] if self._asks_singly(names) else [""]
+        with self.lists.if_allowed("the pods of other namespaces"):
+            if self.source.holds_all(PODS):
+                items = (item for fields in selectors for item in self.lists.items(PODS, fields=fields))
+                return by_node(filter(None, map(Workload.of, items)), names)
+        return {}
+
+    def _asks_singly(self, names: Sequence[str]) -> bool:
+        return self.source.is_live and len(names) <= MOST_NODES_ASKED_SINGLY
+
+    def _agents(self) -> list[DaemonSet]:
+        with suppress(ApiError):
+            return list(map(DaemonSet.of, self.source.items(DAEMON_SETS, labels=AGENT_SELECTOR)))
+        return []
+
+    def _has_agents(self, fleet: Fleet) -> bool:
+        if any(node.conditions for node in fleet.nodes) or self._agents():
             return True
-        clues = [(DAEMON_SETS, AGENT_SELECTOR), *([] if self.is_whole else [(NODES, HEALTHY_LABEL)])]
-        for resource, selector in clues:
-            with suppress(ApiError):
-                if next(self.source.items(resource, labels=selector), None):
-                    return True
+        with suppress(ApiError):
+            return not fleet.is_whole and bool(next(self.source.items(NODES, labels=HEALTHY_LABEL), None))
         return False
 
-    @cached_property
-    def opens_new_nodes(self) -> bool | None:
-        with self.if_allowed(what := "whether a controller removes start-up taints"):
+    def _opens_new_nodes(self) -> bool | None:
+        with self.lists.if_allowed(what := "whether a controller removes start-up taints"):
             if (found := list(installed_controllers(self.source))) or self.source.is_live:
                 return any(each.opens and each.is_available for each in found)
-            self.could_not_check(what, "the input does not hold the controller's Deployment")
+            self.lists.give_up(what, "the input does not hold the controller's Deployment")
         return None
 
-    # The nodes are read before their pods, and a manager may pause or resume between the two.
-
-    @cached_property
-    def holds(self) -> dict[str, list[Hold]]:
-        holds = super().holds
-        suspects = {name for name, each in holds.items() if any(hold.is_abandoned for hold in each)}
-        for name, again in self._changed(suspects).items():
-            verdicts = {(hold.pause, hold.owner) for hold in holds[name]}
-            still = self.holds_of(again) if again else []
-            holds[name] = [hold for hold in still if (hold.pause, hold.owner) in verdicts]
-        return holds
-
-    @cached_property
-    def chains(self) -> dict[str, Chain]:
-        chains = super().chains
-        suspects = {name for name, chain in chains.items() if any(link.pod is None for link in chain.broken)}
-        return chains | dict.fromkeys(self._changed(suspects), Chain(is_settling=True))
-
-    def _changed(self, names: set[str]) -> dict[str, Node | None]:
-        """Those of these nodes whose labels have changed since they were read. None for one that is gone."""
-        if not self.source.is_live or not names:
-            return {}
-        if self._asks_singly(len(names)):
-            items: Iterator[Json] = filter(None, (self.source.named(NODES, name) for name in names))
+    def _looked_again(self, fleet: Fleet) -> Fleet:
+        """The nodes are read before their pods, and a manager may pause or resume between the two."""
+        fleet = replace(fleet, unread=list(self.lists.unread))
+        before = {
+            view.name: view.labels
+            for view in (fleet.views if self.source.is_live else ())
+            if any(hold.is_abandoned for hold in view.holds)
+            or any(not link.pod for link in view.chain.broken)
+        }
+        if self._asks_singly(list(before)) or not before:
+            items: Iterator[Json] = filter(None, (self.source.named(NODES, name) for name in before))
         else:
-            items = self._counted(NODES, self.source.items(NODES, labels=self.selector))
-        before = {node.name: node.labels for node in self.nodes if node.name in names}
-        changed: dict[str, Node | None] = dict.fromkeys(names)
-        for again in (Node.of(item) for item in items if item["metadata"]["name"] in names):
-            changed[again.name] = again
-            if again.labels == before[again.name]:
-                del changed[again.name]
-        return changed
+            items = self.lists.items(NODES, labels=fleet.selector)
+        again = {
+            item["metadata"]["name"]: Node.of(item) for item in items if item["metadata"]["name"] in before
+        }
+        changed = {
+            name: again.get(name)
+            for name in before
+            if name not in again or again[name].labels != before[name]
+        }
+        return replace(fleet, cluster=replace(fleet.cluster, reread=changed)) if changed else fleet

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from gpuconfig.cluster_policy import workload_of
 from gpulabels import keys
+from gpulabels.agent import OWN_CONDITIONS
 from gpulabels.controller import HANDS_OFF_ANNOTATION
 from gpulabels.settings import STATE_KEY_OF
 from gpulabels.upgrade import UPGRADE_REQUIRED
-from gpuwarden.audit.run import NODE_CHECKS, find_problems
-from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.fleet.node_state import NodeState, Service, services_of
+from gpuwarden.audit.run import NODE_CHECKS, audit_of
+from gpuwarden.fleet.clock import in_utc
+from gpuwarden.fleet.fleet import Fleet, NodeView
+from gpuwarden.fleet.node_state import NodeState, Service
 from gpuwarden.fleet.operand_states import DOES_NOT_APPLY, operand_reasons
 from gpuwarden.fleet.quarantine import awaits_release, describe_closure
 from gpuwarden.objects.controller_record import record_on
-from gpuwarden.objects.node import AGENT_CONDITIONS, Node
+from gpuwarden.objects.node import Node
 from gpuwarden.views.audit import item_of
 from gpuwarden.views.terminal import STATE_STYLES, Command, headline, plain, say, section, table
 from kubeio.logs import shown
@@ -24,11 +25,11 @@ from kubeio.objects import Json
 _FORMAT_VERSION = 1
 
 
-def explanation_of(fleet: Fleet, node: Node) -> Json:
-    problems = find_problems(fleet, NODE_CHECKS)
-    service = services_of(fleet, problems)[node.name]
-    policy, pods = fleet.catalog.policy, fleet.operand_pods[0]
-    reasons = operand_reasons(node.labels, policy, None if pods is None else pods[node.name])
+def explanation_of(fleet: Fleet) -> Json:
+    """For a fleet of one node."""
+    audit, (view,) = audit_of(fleet, NODE_CHECKS), fleet.views
+    node, service = view.node, audit.services()[view.name]
+    reasons = operand_reasons(node.labels, view.policy, view.known_pods)
     return {
         "version": _FORMAT_VERSION,
         "node": node.name,
@@ -42,18 +43,18 @@ def explanation_of(fleet: Fleet, node: Node) -> Json:
         },
         "product": node.labels.get(keys.GPU_PRODUCT),
         "managedByOperator": node.is_managed,
-        "workload": workload_of(node.labels, policy) if node.is_managed else None,
+        "workload": view.workload if node.is_managed else None,
         "ready": node.ready.status if node.ready else None,
         "cordoned": node.is_cordoned,
         "taints": list(map(str, node.taints)),
         "allocatable": node.allocatable,
         "operands": [reason._asdict() for reason in reasons] if node.is_managed else [],
-        "pauses": list(map(str, fleet.holds.get(node.name, ()))),
+        "pauses": list(map(str, view.holds)),
         "config": list(_configs(node)),
         "agent": list(_conditions(node)),
-        "controller": list(_acts_of_controller(node)),
-        "findings": [{"rule": each.rule, **item_of(each)} for each in problems],
-        "notChecked": list(fleet.unchecked),
+        "controller": list(_acts_of_controller(view)),
+        "findings": [{"rule": each.rule, **item_of(each)} for each in audit.findings],
+        "notChecked": audit.not_checked,
     }
 
 
@@ -73,7 +74,8 @@ def _summary(name: str, service: Service) -> str:
     )
 
 
-def print_told(console: Console, told: Json) -> None:
+def print_told(console: Console, told: Json, own_command: str) -> None:
+    """A cure that is `own_command` would only lead back here."""
     headline(console, told["summary"], STATE_STYLES[told["state"]])
     section(console, "Node", _facts(told))
     if shown_operands := [each for each in told["operands"] if each["state"] != DOES_NOT_APPLY]:
@@ -93,7 +95,7 @@ def print_told(console: Console, told: Json) -> None:
             f"{each['severity']} [{each['rule']}] {_subject(each)}{each['message']}",
             Command(f"    {each['command']}"),
         )
-        if not line.startswith("    gpuwarden explain ")
+        if line != f"    {own_command}"
     ]
     section(console, "Findings", findings or ["none"])
     section(console, "Not checked", told["notChecked"])
@@ -128,24 +130,27 @@ def _configs(node: Node) -> Iterator[str]:
 
 
 def _conditions(node: Node) -> Iterator[str]:
-    for name in AGENT_CONDITIONS:
+    for name in OWN_CONDITIONS:
         if condition := node.conditions.get(name):
             when = f" (as of {condition.heartbeat.isoformat()})" if condition.heartbeat else ""
             yield f"{name} is {condition.status}: {condition.message}{when}"
 
 
-def _acts_of_controller(node: Node) -> Iterator[str]:
-    ledger, in_utc = record_on(node), "%Y-%m-%d %H:%M UTC"
+def _acts_of_controller(view: NodeView) -> Iterator[str]:
+    node, ledger = view.node, record_on(view.node)
     if closure := describe_closure(node):
         yield closure
         if awaits_release(node):
             yield "only `gpuwarden release` reopens it"
     elif ledger.reopened_at:
-        yield f"it was reopened at {ledger.reopened_at:{in_utc}}"
+        yield f"it was reopened at {in_utc(ledger.reopened_at)}"
+    if node.has_startup_taint:
+        lacks = "; ".join(view.missing)
+        yield f"the start-up taint waits, as {lacks}" if lacks else "it passes every test of a new node"
     if opening := ledger.opened:
         late = f", at the deadline, although {opening.missing}" if opening.missing else ""
-        yield f"the start-up taint was removed at {opening.at:{in_utc}}{late}"
+        yield f"the start-up taint was removed at {in_utc(opening.at)}{late}"
     for lift in ledger.lifts:
-        yield f"{lift.pause} was lifted at {lift.at:{in_utc}}"
+        yield f"{lift.pause} was lifted at {in_utc(lift.at)}"
     if HANDS_OFF_ANNOTATION in node.annotations:
         yield f"it leaves this node alone, because of the annotation {HANDS_OFF_ANNOTATION}"

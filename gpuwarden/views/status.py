@@ -1,17 +1,22 @@
-"""The fleet summed up by pool, for `status`."""
+"""The fleet summed up by pool, as JSON or on one screen."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from gpulabels import keys
 from gpulabels.agent import PRODUCT_LABEL
-from gpuwarden.audit.finding import Problem
-from gpuwarden.audit.run import count_faults
+from gpulabels.upgrade import UPGRADE_DONE
+from gpuwarden.audit.run import Audit
 from gpuwarden.audit.upgrades import upgrade_counts
 from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.fleet.node_state import NodeState, Service, is_upgrading, services_of
+from gpuwarden.fleet.node_state import NodeState, Service
 from gpuwarden.fleet.quarantine import seems_closed_by
 from gpuwarden.objects.node import Node
+from gpuwarden.views.terminal import STATE_STYLES, counted, plain, say, section, table
 from kubeio.objects import Json
 
 _FORMAT_VERSION = 1
@@ -28,6 +33,27 @@ _POOL_LABELS = (
 _NO_POOL = "(none)"
 _DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
 _OLD_DRIVER_VERSION = tuple(f"nvidia.com/cuda.driver.{part}" for part in ("major", "minor", "rev"))
+# Each state has a mark of its own, so that the map reads without colour.
+_MARKS = {
+    NodeState.SERVING: "#",
+    NodeState.OPTED_OUT: "-",
+    NodeState.UNKNOWN: "?",
+    NodeState.STARTING: "s",
+    NodeState.CORDONED: "c",
+    NodeState.CLOSED: "=",
+    NodeState.UPGRADING: "u",
+    NodeState.PAUSED: "p",
+    NodeState.DEGRADED: "!",
+    NodeState.PARTLY_SERVING: "%",
+    NodeState.NOT_SERVING: "X",
+    NodeState.FAILED: "F",
+}
+_MOST_CELLS = 500
+_BAR_WIDTH = 40
+_MOST_POOLS = 12
+_MOST_CAUSES = 5
+_MOST_VALUES = 2
+_OUT_OF_SERVICE = ("failed", "closed", "paused", "upgrading", "cordoned")
 
 Member = tuple[Node, Service]
 
@@ -41,13 +67,12 @@ def pool_of(node: Node, by: str = "") -> str:
     return next(filter(None, map(labels.get, _POOL_LABELS)), model or _NO_POOL)
 
 
-def status_of(fleet: Fleet, problems: Sequence[Problem], by: str = "") -> Json:
-    services = services_of(fleet, problems)
+def status_of(audit: Audit, by: str = "") -> Json:
+    fleet, services, faults = audit.fleet, audit.services(), audit.faults
     members = [(node, services[node.name]) for node in sorted(fleet.nodes, key=lambda node: node.name)]
     pools: dict[str, list[Member]] = {}
     for member in members:
         pools.setdefault(pool_of(member[0], by), []).append(member)
-    faults = count_faults(problems)
     return {
         "version": _FORMAT_VERSION,
         "total": totals_of(members, fleet),
@@ -58,8 +83,8 @@ def status_of(fleet: Fleet, problems: Sequence[Problem], by: str = "") -> Json:
         "causes": _causes(members),
         "upgrade": upgrade_counts(fleet.nodes),
         "faults": faults,
-        "warnings": len(problems) - faults,
-        "notChecked": list(fleet.unchecked),
+        "warnings": len(audit.findings) - faults,
+        "notChecked": audit.not_checked,
     }
 
 
@@ -77,8 +102,8 @@ def totals_of(members: Sequence[Member], fleet: Fleet) -> Json:
         ),
         "failed": sum(node.has_failed for node in nodes),
         "closed": sum(bool(seems_closed_by(node)) for node in nodes),
-        "paused": sum(bool(fleet.holds.get(node.name)) for node in nodes),
-        "upgrading": sum(map(is_upgrading, nodes)),
+        "paused": sum(bool(fleet.of(node).holds) for node in nodes),
+        "upgrading": sum(node.is_upgrading for node in nodes),
         "cordoned": sum(node.is_cordoned for node in nodes),
         "states": {state: states[state] for state in NodeState if states[state]},
         "driverVersions": _tally([_driver_version(node) for node in nodes]),
@@ -117,3 +142,87 @@ def _driver_version(node: Node) -> str:
 
 def _tally(values: Sequence[str]) -> dict[str, int]:
     return dict(Counter(filter(None, values)).most_common())
+
+
+def print_status(console: Console, status: Json) -> None:
+    total = status["total"]
+    headline = (
+        f"{total['serving']:,} of {counted(total['nodes'], 'GPU node')} serving, "
+        f"{total['gpusOnOffer']:,} of {counted(total['gpusPresent'], 'GPU')} on offer."
+    )
+    say(console, headline, "bold")
+    if unknown := total["nodesWithUnknownGpuCount"]:
+        say(console, f"The number of GPUs is not known for {counted(unknown, 'node')}.")
+    # The worst are kept where there are too many for a screen.
+    pools = sorted(status["pools"], key=lambda pool: pool["serving"] - pool["nodes"])[:_MOST_POOLS]
+    if pools := sorted(pools, key=lambda pool: pool["name"]):
+        say(console)
+        console.print(_pool_table(pools))
+        if hidden := len(status["pools"]) - len(pools):
+            say(console, f"and {counted(hidden, 'more pool')} (-o json)")
+        say(console)
+        console.print(_map(pools, as_bars=total["nodes"] > _MOST_CELLS))
+        console.print(Text("   ").join(_legend(state, count) for state, count in total["states"].items()))
+    section(console, "Commonest causes", map(_cause, status["causes"][:_MOST_CAUSES]))
+    if status["upgrade"].keys() - {UPGRADE_DONE}:
+        section(
+            console,
+            "Driver upgrade",
+            [", ".join(f"{count:,} {state}" for state, count in status["upgrade"].items())],
+        )
+    section(console, "Not checked", status["notChecked"])
+    say(console)
+    found = f"{counted(status['faults'], 'fault')}, {counted(status['warnings'], 'warning')}"
+    say(
+        console,
+        f"{found}. `gpuwarden audit` lists them." if status["faults"] or status["warnings"] else f"{found}.",
+    )
+
+
+def _pool_table(pools: Sequence[Json]) -> Table:
+    rows = table("Pool", "Serving", "GPUs on offer", "Out of service", "Drivers", "MIG layouts")
+    for pool in pools:
+        rows.add_row(
+            plain(pool["name"], style="cyan"),
+            f"{pool['serving']:,} of {pool['nodes']:,}",
+            f"{pool['gpusOnOffer']:,} of {pool['gpusPresent']:,}",
+            ", ".join(f"{pool[name]:,} {name}" for name in _OUT_OF_SERVICE if pool[name]),
+            plain(_commonest(pool["driverVersions"])),
+            plain(_commonest(pool["migLayouts"])),
+        )
+    return rows
+
+
+def _commonest(counts: Mapping[str, int]) -> str:
+    shown = [f"{value} ({count:,})" if len(counts) > 1 else value for value, count in counts.items()]
+    hidden = len(shown) - _MOST_VALUES
+    return ", ".join(shown[:_MOST_VALUES]) + (f", {hidden} more" if hidden > 0 else "")
+
+
+def _map(pools: Sequence[Json], as_bars: bool) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(overflow="fold", max_width=32)
+    grid.add_column(overflow="fold")
+    for pool in pools:
+        states = _bar(pool["states"]) if as_bars else [member["state"] for member in pool["members"]]
+        cells = Text.assemble(*((_MARKS[state], STATE_STYLES[state]) for state in states))
+        grid.add_row(plain(pool["name"], style="cyan"), cells)
+    return grid
+
+
+def _bar(counts: Mapping[NodeState, int]) -> list[NodeState]:
+    """Every state gets a cell, so that one failed node among thousands shows."""
+    total = sum(counts.values())
+    widths = Counter({state: max(1, count * _BAR_WIDTH // total) for state, count in counts.items()})
+    widths[widths.most_common(1)[0][0]] += _BAR_WIDTH - widths.total()
+    return list(widths.elements())
+
+
+def _legend(state: NodeState, count: int) -> Text:
+    return Text.assemble((_MARKS[state], STATE_STYLES[state]), f" {state} {count:,}")
+
+
+def _cause(cause: Json) -> str:
+    nodes = cause["nodes"]
+    examples = ", ".join(nodes if len(nodes) <= 2 else [*nodes[:2], "..."])
+    return f"{counted(len(nodes), 'node')}: {cause['cause']} ({examples})"

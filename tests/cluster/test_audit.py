@@ -31,7 +31,7 @@ from dev.webhook import guarded
 from dev.writes import account_client, write_labels
 from gpuconfig.settings.config import Config
 from gpuwarden.sources.cluster import ClusterSource
-from gpuwarden.sources.reader import Survey
+from gpuwarden.sources.reader import FleetReader
 from kubeio.client import Client
 from tests.support.api_relay import ApiRelay
 from tests.support.fleet import assert_one_line, found, gpuwarden, node
@@ -155,10 +155,10 @@ def test_the_lock_stops_a_write_that_another_has_overtaken(own_plane, operator, 
 
 def test_a_pause_that_is_lifted_during_the_audit_is_not_abandoned(own_plane, operator, add):
     add(node("gpu-1", {PLUGIN: MIG_PAUSE}))
-    survey = Survey(ClusterSource(own_plane.admin), Config())
-    survey.read_fleet()
-    own_plane.set_labels("gpu-1", {PLUGIN: "true"})
-    assert survey.holds == {"gpu-1": []}
+    reader = FleetReader(ClusterSource(own_plane.admin), Config())
+    reader.lists.progress = lambda *_: own_plane.set_labels("gpu-1", {PLUGIN: "true"})
+    [view] = reader.fleet().views
+    assert (view.labels[PLUGIN], view.holds) == (MIG_PAUSE, [])
 
 
 def test_an_owner_is_unknown_until_the_operator_is_found(own_plane, add, run):
@@ -309,19 +309,22 @@ def test_the_cc_managers_pause_needs_force_or_the_agents_word(own_plane, operato
     pause = "paused-for-cc-mode-change"
     path = add(node("gpu-1", {PLUGIN: pause, "nvidia.com/cc.mode": "on", "nvidia.com/cc.mode.state": "on"}))
     add(manager_pod("nvidia-cc-manager", "gpu-1", "nvidia"), PODS)
-    for message, beat, code in [
+    for recorded, beat, code in [
         (None, None, 1),
-        (f"kept operands {MIG_PAUSE}", None, 1),
-        (f"kept operands {pause}", "2020-01-01T00:00:00Z", 1),
-        (f"kept operands {pause}", datetime.now(UTC).isoformat(timespec="seconds"), 0),
+        (MIG_PAUSE, None, 1),
+        (pause, "2020-01-01T00:00:00Z", 1),
+        (pause, datetime.now(UTC).isoformat(timespec="seconds"), 0),
     ]:
         stuck = {
             "type": "GPUOperandsStuck",
-            "status": str(bool(message)),
-            "message": message,
+            "status": str(bool(recorded)),
+            "message": f"kept operands {pause}",
             "lastHeartbeatTime": beat,
         }
-        own_plane.admin.patch(f"{path}/status", {"status": {"conditions": [stuck]}})
+        annotations = {"gpuwarden.dev/stuck-pauses": json.dumps({"version": 1, "pauses": [recorded]})}
+        own_plane.admin.patch(
+            f"{path}/status", {"metadata": {"annotations": annotations}, "status": {"conditions": [stuck]}}
+        )
         assert run("unpause", "gpu-1", "--yes").exit_code == code
     assert own_plane.labels("gpu-1")[PLUGIN] == "true"
 

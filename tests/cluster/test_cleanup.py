@@ -75,7 +75,7 @@ def test_it_removes_all_that_the_agent_wrote_and_nothing_else(agent):
 def test_a_label_that_nfd_adopts_after_the_list_stays(agent):
     listed = agent.plane.admin.get(f"{NODES}/{agent.node_name}")
     patch_metadata(agent, annotations={NFD: "nvidia.com/gpu.count"})
-    clean(Client(str(agent.plane.kubeconfig)), listed, force=False)
+    clean(Client(str(agent.plane.kubeconfig)), listed, False, False)
     assert labels(agent) == {**OTHERS, "nvidia.com/gpu.count": "2"}
 
 

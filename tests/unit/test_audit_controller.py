@@ -161,3 +161,15 @@ def test_explain_lists_the_controllers_earlier_acts():
         "paused-for-mig-change was lifted at 2026-01-01 03:00 UTC",
         "it leaves this node alone, because of the annotation gpuwarden.dev/hands-off",
     ]
+
+
+def test_explain_and_status_say_why_a_new_node_is_held():
+    layout = {"nvidia.com/gpu.deploy.mig-manager": "true", "nvidia.com/mig.config": "all-1g.10gb"}
+    saved = kubectl_list(gpu_node("a", "True", layout, taints=[HELD]), *operand_pods("a", mig_manager={}))
+    flags = ("-f", "-", "-o", "json", "--operator-namespace=gpu-operator")
+    told = json.loads(gpuwarden("explain", "a", *flags, stdin=saved).stdout)
+    why = 'the MIG layout "all-1g.10gb" is not applied: its state is unset'
+
+    assert told["controller"] == [f"the start-up taint waits, as {why}"]
+    causes = json.loads(gpuwarden("status", *flags, stdin=saved).stdout)["causes"]
+    assert causes == [{"cause": f"it still has the start-up taint, as {why}", "nodes": ["a"]}]

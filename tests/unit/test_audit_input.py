@@ -139,7 +139,7 @@ def test_yaml_past_its_limit_is_refused_unparsed():
 def test_other_failures_give_one_line(tmp_path):
     assert_one_line(gpuwarden("audit", "-f", tmp_path / "none"), "none: No such file")
     assert_one_line(gpuwarden("audit", "-f", tmp_path), "Is a directory")
-    assert_one_line(audit(AS_YAML, "--operator-namespace", "GPU/operator"), "is no namespace's name")
+    assert_one_line(audit(AS_YAML, "--operator-namespace", "GPU/operator"), "is no valid name")
     assert_one_line(audit(AS_YAML, "-l", "pool in x"), "no label selector")
     assert_one_line(gpuwarden("explain", "c", "-f", "-", stdin=AS_YAML), 'there is no node "c"')
     for command in (["audit"], ["explain", "a"], ["unpause", "a"]):

@@ -1,14 +1,15 @@
 """The first broken link among a node's operands, and what is no fault."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
 from dev.fleet_objects import OPERANDS, operand_pod, operand_pods, serving_node, waiting
 from dev.operator_objects import cluster_policy
 from gpuconfig.settings.config import Config
-from gpuwarden.audit.run import FLEET_CHECKS, find_problems
-from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.audit.run import audit_of
+from gpuwarden.fleet.fleet import fleet_of
 from gpuwarden.objects import kinds
 from gpuwarden.objects.records import record_of
 from tests.support.fleet import (
@@ -275,10 +276,8 @@ def test_an_abandoned_pause_over_a_broken_driver_says_that_lifting_is_not_enough
 
 def test_a_fleet_of_records_needs_no_source():
     objects = {kinds.NODES: [EMPTY], kinds.POLICIES: [POLICY], kinds.PODS: BROKEN}
-    fleet = Fleet(
-        {kind: [record_of(kind, each, Config()) for each in items] for kind, items in objects.items()}
-    )
-    assert [each.rule for each in find_problems(fleet, FLEET_CHECKS)] == [
+    records = {kind: [record_of(kind, each, Config()) for each in items] for kind, items in objects.items()}
+    assert [each.rule for each in audit_of(fleet_of(records, Config(), datetime.now(UTC))).findings] == [
         "gpus-not-offered",
         "operand-broken",
         "operand-missing",

@@ -215,3 +215,19 @@ def test_the_same_pause_three_times_a_day():
     assert "lifted 3 times in the last day" in waits(fleet)["pause gpu-1"]
     assert lifts_of({deploy("dcgm"): DRIVER}) == 1
     assert (fleet.run(86400 - 481), fleet.run(1)) == ([], ["lift gpu-1"])
+
+
+@pytest.mark.parametrize("paused", [BY_DRIVER, BY_MIG])
+def test_every_driver_pod_must_be_ready(paused):
+    second = changed(pod("driver", main=waiting("CrashLoopBackOff")), metadata={"name": "second"})
+    fleet = controlled(pod("driver"), second, node("gpu-1", "True", paused))
+    assert fleet.run(3600) == []
+    assert "the driver is not ready" in waits(fleet)["pause gpu-1"]
+
+
+def test_a_reboot_starts_the_proofs_clock_again():
+    fleet = controlled(pod("driver"), node("gpu-1", "True", BY_DRIVER))
+    assert fleet.run(119) == []
+    back = {"type": "Ready", "status": "True", "lastTransitionTime": "2026-06-01T00:01:59Z"}
+    fleet.patch("gpu-1", {"status": {"conditions": [back]}})
+    assert (fleet.run(119), fleet.run(1)) == ([], ["lift gpu-1"])

@@ -6,7 +6,9 @@ import random
 import pytest
 
 from dev.operator_objects import cluster_policy
+from dev.races.controlled import merge_patched
 from gpuwarden.objects.kinds import NODES
+from gpuwarden.objects.node import Node
 from tests.support.controller import CLOSED, FOREIGN, QUARANTINE, RECORD, TOLERANT, closure, daemon_set
 from tests.support.plans import controlled, label, node, report, taints, waits
 
@@ -166,7 +168,7 @@ def test_a_free_place_goes_to_the_node_that_failed_first():
 def test_a_write_that_got_no_answer_holds_its_place():
     fleet = controlled(node("gpu-1"), node("gpu-2", "False"), quarantine={"maxNodes": 1})
     (unanswered,) = fleet.plan(10).writes
-    fleet.memory.note_write(unanswered, None, fleet.now)
+    fleet.cache.note_write(unanswered, None, fleet.now)
     fleet.patch("gpu-1", {"status": node("gpu-1", "False")["status"]})
     fleet.list_again(NODES)
     assert [act.node.name for act in fleet.plan(10).writes] == ["gpu-2"]
@@ -252,3 +254,17 @@ def test_a_write_waits_for_a_vgpu_or_cc_change_until_that_is_thirty_minutes_old(
 def test_a_mig_change_delays_nothing():
     fleet = controlled(node("gpu-1", "False", {"nvidia.com/mig.config.state": "pending"}))
     assert fleet.run(10) == ["close gpu-1"]
+
+
+def test_an_older_watch_event_does_not_overwrite_the_controllers_own_write():
+    fleet = controlled(node("gpu-1", "False"))
+    (act,) = fleet.plan(10).writes
+    stored = merge_patched(fleet.nodes["gpu-1"], act.patch)
+    stored["metadata"]["resourceVersion"] = "written"
+    fleet.cache.note_write(act, stored, fleet.now)
+
+    fleet.cache.put(NODES, "gpu-1", act.node, fleet.now)
+    assert fleet.plan(10).writes == []
+    fleet.cache.put(NODES, "gpu-1", Node.of(stored), fleet.now)
+    fleet.cache.put(NODES, "gpu-1", act.node, fleet.now)
+    assert [each.kind.label for each in fleet.plan(10).writes] == ["close"]

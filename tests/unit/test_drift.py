@@ -15,8 +15,8 @@ def stored(pod, namespace="team"):
     return Pod.of(namespace, msgspec.json.decode(msgspec.json.encode(pod), type=Object))
 
 
-def missed(pod, *more):
-    return list(drift.missed(stored(pod), Config(), LimitRanges(), *more))
+def missed(pod, claims=()):
+    return list(drift.missed(stored(pod), Config(), LimitRanges(), finder_among(claims, "team")))
 
 
 def test_a_vgpu_validator_without_cluster_policys_variable_is_outdated():
@@ -50,4 +50,4 @@ def test_a_dra_pod_has_missed_preflight_only_if_its_claim_is_known():
     pod = claiming_pod("ResourceClaim", "one")
     claim = resource_claim("ResourceClaim", "one", {"exactly": {"deviceClassName": "gpu.nvidia.com"}})
     assert missed(pod) == []
-    assert missed(pod, finder_among([claim], "team")) == ["inject-preflight is missing"]
+    assert missed(pod, [claim]) == ["inject-preflight is missing"]

@@ -53,7 +53,7 @@ _ROOTS = (
 )
 
 
-def extra_variables(configured: Mapping[str, str], policy_spec: Json | None = None) -> dict[str, str]:
+def extra_variables(configured: Mapping[str, str], policy_spec: Json | None) -> dict[str, str]:
     """ClusterPolicy's come first and keep their order, since a value may refer to an earlier variable."""
     fixed = {variable["name"] for variable in _FIXED_VARIABLES}
     variables = dict([*_policys_variables(policy_spec), *sorted(configured.items())])

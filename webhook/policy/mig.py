@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 from gpuconfig.catalog import Catalog, NameList
 from gpuconfig.cluster_policy import may_run, workload_of
-from gpuconfig.mig_layouts import Entries, Layout, LayoutEntry, profiles_of, splits_only_some, variants_for
+from gpuconfig.mig_layouts import (
+    Entries,
+    Layout,
+    LayoutEntry,
+    kind_of,
+    profiles_of,
+    splits_only_some,
+    variants_for,
+)
 from gpuconfig.outcomes import Severity
 from gpuconfig.rules import PolicyRule
 from gpulabels import keys
@@ -23,7 +31,11 @@ _TURN_OFF = {MIG_CONFIG: MIG_DISABLED}
 
 
 def mig_flaws(labels: Labels, name: str, offered: NameList, catalog: Catalog) -> Iterator[Flaw]:
-    layout = offered.layouts.get(name) or _USUAL_LAYOUTS.get(name, Layout.UNIFORM)
+    layout = (
+        kind_of(offered.entries[name])
+        if name in offered.entries
+        else _USUAL_LAYOUTS.get(name, Layout.UNIFORM)
+    )
     if layout is Layout.NONE or name == MIG_DISABLED:
         return
     asked = f"{MIG_CONFIG} is {shown(name)}"

@@ -10,12 +10,11 @@ from gpulabels.deploy import DeployValue, at_work, paused_keys
 from gpulabels.keys import DEPLOY_PREFIX, deploy_key
 from gpulabels.managers import MANAGERS
 from gpulabels.operands import ALL_OPERANDS, WORKLOAD_OPERANDS, is_on, setting_of
-from kubeio.logs import shorten
+from kubeio.logs import named, shorten
 from webhook.policy.flaws import Flaw, flaw
 from webhook.policy.operands import validator_flaws
 from webhook.review import LabelWrite
 
-_MOST_PODS_NAMED = 5
 _KEY_OF = {operand: deploy_key(operand) for operand in WORKLOAD_OPERANDS}
 
 
@@ -121,7 +120,5 @@ def busy_flaws(changed: Sequence[str], gpu_pods: Sequence[str], why_unknown: str
         problem = f"{change} disturbs GPU pods, and gpuwarden could not tell whether any run on the node"
         yield Flaw(PolicyRule.NODE_BUSY, Severity.UNCHECKED, changed[0], frozenset(), problem, why_unknown)
     elif gpu_pods:
-        more = f" and {hidden} more" if (hidden := len(gpu_pods) - _MOST_PODS_NAMED) > 0 else ""
-        names = ", ".join(sorted(gpu_pods)[:_MOST_PODS_NAMED])
-        problem = f"{change} disturbs the GPU pods that run on the node ({names}{more})"
+        problem = f"{change} disturbs the GPU pods that run on the node ({named(sorted(gpu_pods))})"
         yield flaw(PolicyRule.NODE_BUSY, changed[0], "", problem, "drain the node first")

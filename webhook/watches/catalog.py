@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from time import sleep
 from typing import TypeVar
@@ -16,13 +15,13 @@ from kubeio.errors import ApiError, KubeError
 from kubeio.objects import Json
 from kubeio.tasks import supervise
 from kubeio.watch import Changed, Deleted, Interrupted, Listed, list_and_watch
+from webhook.watches.following import TimedReads, client_or_none
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _NO_ACCESS = "gpuwarden has no access to the API server"
-_MOST_READS_AT_ONCE = 8
 _LONGEST_REST = 60.0
 
 
@@ -68,7 +67,7 @@ class CatalogCache:
     def __init__(self, namespace: str, reread_seconds: float) -> None:
         self._reread_seconds = reread_seconds
         self._client: Client | None = None
-        self._readers = ThreadPoolExecutor(_MOST_READS_AT_ONCE, "reread")
+        self._readers = TimedReads("reread")
         self._policies = _Followed(
             CLUSTER_POLICIES, "ClusterPolicy", lambda each: {**each, "name": each["metadata"]["name"]}
         )
@@ -80,12 +79,8 @@ class CatalogCache:
 
     def start(self) -> None:
         """Never fails, and never waits for the API server."""
-        try:
-            client = Client()
+        if client := client_or_none("config names will only get warnings"):
             self._client = client.with_timeout(self._reread_seconds)
-        except KubeError as error:
-            log.warning("config names will only get warnings", extra={"cause": str(error)})
-        else:
             supervise("cluster-policies", partial(self._policies.follow, client))
             supervise("config-maps", partial(self._maps.follow, client))
 
@@ -116,11 +111,8 @@ class CatalogCache:
             policies = (client.find(CLUSTER_POLICIES) or {}).get("items") or ()
             return use(Catalog(ClusterPolicy.active(policies), offer))
 
-        # In a thread, because a socket's timeout bounds neither a name lookup nor several requests.
-        reading = self._readers.submit(read)
         try:
-            return reading.result(self._reread_seconds)
+            return self._readers.within(self._reread_seconds, read)
         except (KubeError, TimeoutError) as error:
-            reading.cancel()
             log.warning("could not read the config names again", extra={"cause": str(error) or "too slow"})
             return None

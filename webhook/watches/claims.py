@@ -6,7 +6,6 @@ before its pod.
 
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from kubeio.client import Client
@@ -14,13 +13,12 @@ from kubeio.errors import ApiError, KubeError
 from kubeio.logs import shown
 from kubeio.objects import Json, dig
 from webhook.inject.claims import CLAIM, DEVICE_CLASS, TEMPLATE, Find, UnresolvedError
-from webhook.watches.following import client_or_none
+from webhook.watches.following import TimedReads, client_or_none
 
 _GROUP = "/apis/resource.k8s.io"
 _PLURALS = {CLAIM: "resourceclaims", TEMPLATE: "resourceclaimtemplates", DEVICE_CLASS: "deviceclasses"}
 # The API server validates the pod only after we have answered, and its names go into a path.
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
-_MOST_READS_AT_ONCE = 16
 
 
 class ClaimReader:
@@ -28,7 +26,7 @@ class ClaimReader:
         self._seconds = seconds
         self._client: Client | None = None
         self._version: str | None = None
-        self._readers = ThreadPoolExecutor(_MOST_READS_AT_ONCE, "claims")
+        self._readers = TimedReads("claims")
 
     def start(self) -> None:
         """Call it after the fork."""
@@ -47,12 +45,9 @@ class ClaimReader:
         late = UnresolvedError(f"{subject} could not be read within {self._seconds:g} s")
         if (left := deadline - time.monotonic()) <= 0:
             raise late
-        # In a thread, because a socket's timeout bounds neither a name lookup nor a wait after a 429.
-        reading = self._readers.submit(self._read, self._client, kind, namespace, name)
         try:
-            return reading.result(left)
+            return self._readers.within(left, partial(self._read, self._client, kind, namespace, name))
         except TimeoutError:
-            reading.cancel()
             raise late from None
         except KubeError as error:
             status = error.status if isinstance(error, ApiError) else None

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from kubeio.client import Client
 from kubeio.errors import KubeError
@@ -9,6 +11,9 @@ from kubeio.tasks import supervise
 from kubeio.watch import Event
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_MOST_READS_AT_ONCE = 16
 
 
 def client_or_none(consequence: str, timeout: float = 15.0) -> Client | None:
@@ -26,3 +31,18 @@ def follow(name: str, events: Iterable[Event], apply: Callable[[Event], None]) -
             apply(event)
 
     supervise(name, run)
+
+
+class TimedReads:
+    """Reads in a thread, because a socket's timeout bounds neither a name lookup nor several requests."""
+
+    def __init__(self, name: str) -> None:
+        self._pool = ThreadPoolExecutor(_MOST_READS_AT_ONCE, name)
+
+    def within(self, seconds: float, read: Callable[[], T]) -> T:
+        """Raises `TimeoutError`, or what `read` raises."""
+        reading = self._pool.submit(read)
+        try:
+            return reading.result(max(0, seconds))
+        finally:
+            reading.cancel()

@@ -1,21 +1,19 @@
 """Reads which GPU pods run on a node, within a deadline. They are too many to watch."""
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from gpuconfig.gpu_pods import is_gpu_job
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
 from kubeio.objects import listed
-from webhook.watches.following import client_or_none
-
-_MOST_READS_AT_ONCE = 16
+from webhook.watches.following import TimedReads, client_or_none
 
 
 class NodePods:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._client: Client | None = None
-        self._readers = ThreadPoolExecutor(_MOST_READS_AT_ONCE, "node-pods")
+        self._readers = TimedReads("node-pods")
 
     def start(self) -> None:
         """Call it after the fork."""
@@ -25,12 +23,9 @@ class NodePods:
         """Their names, and why they are not known if they are not. `spent` comes off the deadline."""
         if self._client is None:
             return [], ""
-        # In a thread, because a socket's timeout bounds neither a name lookup nor a wait after a 429.
-        reading = self._readers.submit(_read, self._client, node)
         try:
-            return reading.result(max(0, self._seconds - spent)), ""
+            return self._readers.within(self._seconds - spent, partial(_read, self._client, node)), ""
         except TimeoutError:
-            reading.cancel()
             return [], f"its pods could not be listed within {self._seconds:g} s"
         except KubeError as error:
             is_forbidden = isinstance(error, ApiError) and error.status == 403

@@ -40,14 +40,7 @@ spec:
         {{- with $webhook.affinity }}
         {{- toYaml . | nindent 8 }}
         {{- else }}
-        nodeAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              preference:
-                matchExpressions:
-                  {{- range include "gpuwarden.gpuNodeLabels" . | fromYamlArray }}
-                  - {key: {{ . }}, operator: NotIn, values: ["true"]}
-                  {{- end }}
+        {{- include "gpuwarden.awayFromGpus" . | nindent 8 }}
         {{- end }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}

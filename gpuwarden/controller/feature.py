@@ -1,0 +1,68 @@
+"""The interface of a feature: all that the loop, the plan, the budget and the metrics know of one."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gpuconfig.settings.controller import ControllerSettings
+from gpuwarden.controller.observed import ObservedNode
+from gpuwarden.controller.steps import ActKind, Now, Step, Wait
+from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.objects.node import Node
+
+
+class Sent(NamedTuple):
+    kind: ActKind
+    node: Node
+    at: float
+    is_answered: bool
+
+
+@dataclass(frozen=True)
+class Situation:
+    fleet: Fleet
+    """Only the nodes that concern a feature."""
+    observed: Sequence[ObservedNode]
+    """The same nodes."""
+    now: Now
+    gpu_nodes: int
+    with_record: Collection[Node]
+    """Every node that has the controller's annotation."""
+    sent: Sequence[Sent]
+    """The writes of about the last minute."""
+    may_yet_land: Sequence[Sent]
+    """The writes whose node has not been seen to change since."""
+
+    @property
+    def settings(self) -> ControllerSettings:
+        return self.fleet.cluster.config.controller
+
+
+@dataclass
+class Allowance:
+    """How many more acts of one kind the whole fleet may have."""
+
+    left: float
+    holders: Collection[str] = ()
+    """Nodes that are counted already, and so need no second place."""
+
+
+class Gauge(NamedTuple):
+    name: str
+    meaning: str
+    counts: Mapping[Any, float] | float
+    """By the value of its one label, or by a tuple of them."""
+    labels: Mapping[str, Iterable[str]] = {}
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    """Of its section in the config."""
+    acts: Sequence[ActKind]
+    waits: Sequence[Wait]
+    concerns: Callable[[Node], bool]
+    """Cheap, as it is asked of every version of every node."""
+    steps: Callable[[ObservedNode, Situation], Iterable[Step | None]]
+    allowances: Mapping[ActKind, Callable[[Situation], Allowance]] = field(default_factory=dict)
+    gauges: Callable[[Situation], Iterable[Gauge]] = lambda _situation: ()

@@ -1,0 +1,67 @@
+"""What surrounds a fleet's nodes, as of one moment. None always means "not known"."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+from gpuconfig.catalog import Catalog
+from gpuconfig.cluster_policy import ClusterPolicy
+from gpuconfig.settings.config import Config
+from gpuwarden.fleet.clock import Clock
+from gpuwarden.fleet.cures import Cures
+from gpuwarden.objects.node import Node
+from gpuwarden.objects.pod import OperandPod, Workload
+from gpuwarden.objects.records import Budget, DaemonSet, Driver, Slice
+
+T = TypeVar("T", OperandPod, Workload, Slice)
+
+
+@dataclass(frozen=True)
+class OperatorPlace:
+    namespace: str | None
+    problem: str = ""
+    """Why the namespace is None."""
+    is_absent: bool = False
+    """Every place was looked at, and there is no operator."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    config: Config
+    clock: Clock
+    operator: OperatorPlace
+    cures: Cures
+    catalog: Catalog
+    pods: Mapping[str, Sequence[OperandPod]] | None
+    """The operator's, by node."""
+    why_no_pods: str = ""
+    daemon_sets: Sequence[DaemonSet] | None = None
+    """The operator's."""
+    drivers: Sequence[Driver] | None = None
+    slices: Mapping[str, Sequence[Slice]] | None = None
+    workloads: Mapping[str, Sequence[Workload]] = field(default_factory=dict)
+    """The pods of every namespace, for those nodes whose pods were needed and could be read."""
+    budgets: Sequence[Budget] = ()
+    agents: Sequence[DaemonSet] = ()
+    has_agents: bool = False
+    opens_new_nodes: bool | None = None
+    """Whether a controller removes start-up taints."""
+    reread: Mapping[str, Node | None] = field(default_factory=dict)
+    """The nodes whose labels had changed when they were read again after their pods. None if one has gone."""
+
+    @property
+    def policy(self) -> ClusterPolicy | None:
+        return self.catalog.policy
+
+    @cached_property
+    def operands_with_pods(self) -> set[str | None]:
+        return {pod.operand for pods in (self.pods or {}).values() for pod in pods}
+
+
+def by_node(records: Iterable[T], names: Iterable[str]) -> dict[str, list[T]]:
+    groups: dict[str, list[T]] = {name: [] for name in names}
+    for record in records:
+        if record.node in groups:
+            groups[record.node].append(record)
+    return groups

@@ -1,0 +1,193 @@
+"""What follows for one node from the objects around it. Each fact is worked out once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from gpuconfig.cluster_policy import SECTION_OF, runs, workload_of
+from gpuconfig.mig_layouts import Entries, variants_for
+from gpulabels.controller import HARD, STARTUP_TAINT
+from gpulabels.keys import GPU_COUNT, GPU_PRESENT, MIG_CONFIG, UPGRADE_STATE, deploy_key, number_in
+from gpulabels.managers import MANAGERS, Pause, announced_changes
+from gpulabels.mig import Model
+from gpulabels.operands import ALL_OPERANDS, OPERANDS_OF, WAITERS_OF, is_on
+from gpulabels.upgrade import STATES_OF_EMPTYING
+from gpuwarden.fleet.cluster import Cluster
+from gpuwarden.fleet.gpu_counts import Supply, supply_of
+from gpuwarden.fleet.operand_chain import NEEDS, Chain, Link, trace
+from gpuwarden.fleet.pauses import Hold, holds_on, stuck_pauses
+from gpuwarden.objects.node import Node
+from gpuwarden.objects.pod import OperandPod
+from gpuwarden.objects.selectors import has_labels
+from webhook.policy.flaws import Flaw
+from webhook.policy.judge import flaws_of
+
+NFD_LABELS = tuple(f"feature.node.kubernetes.io/pci-{name}10de.present" for name in ("", "0300_", "0302_"))
+_DRIVER_OWNER = "nvidia.com/gpu-operator.driver.owner"
+# Whether these have a DaemonSet depends on the operator's release, so only a pod on another node shows it.
+_RUN_BY_SOME_RELEASES = ("kata-manager", "kata-sandbox-device-plugin")
+# The label by which NVIDIA's guide has the DRA driver's own chart select its nodes.
+_DRA_OF_ITS_OWN_CHART = "nvidia.com/dra-kubelet-plugin"
+
+
+class NodeFacts:
+    def __init__(self, node: Node, cluster: Cluster) -> None:
+        self.node, self.name, self.labels = node, node.name, node.labels
+        self.cluster, self.policy, self.cures = cluster, cluster.policy, cluster.cures
+        self.pods: Sequence[OperandPod] = (cluster.pods or {}).get(node.name, ())
+
+    @property
+    def known_pods(self) -> Sequence[OperandPod] | None:
+        return None if self.cluster.pods is None else self.pods
+
+    @property
+    def is_new(self) -> bool:
+        """It has just joined, gone down or come up."""
+        return self.cluster.clock.is_recent(self.node.started)
+
+    @property
+    def is_slow_to_empty(self) -> bool:
+        """Its driver upgrade has waited for its pods to leave for longer than the grace."""
+        is_emptying = self.labels.get(UPGRADE_STATE) in STATES_OF_EMPTYING
+        return is_emptying and not self.cluster.clock.is_recent(self.node.cordoned_for_upgrade_at)
+
+    @property
+    def workload(self) -> str:
+        return workload_of(self.labels, self.policy)
+
+    @property
+    def has_silent_agent(self) -> bool:
+        beating = [each for each in self.node.conditions.values() if each.heartbeat]
+        return bool(beating) and all(each.is_silent(self.cluster.clock.now) for each in beating)
+
+    @property
+    def expects_agent(self) -> bool:
+        """An agent's DaemonSet would give the node a pod, even while it has the start-up taint."""
+        barring = [each for each in self.node.taints if (each.key, each.effect) == (STARTUP_TAINT, HARD)]
+        return any(
+            agents.selects(self.node) and all(each.is_tolerated_by(agents.tolerations) for each in barring)
+            for agents in self.cluster.agents
+        )
+
+    @cached_property
+    def flaws(self) -> list[Flaw]:
+        """What the policy's rules find in its labels."""
+        return flaws_of(self.labels, self.name, self.cluster.catalog)
+
+    @cached_property
+    def holds(self) -> list[Hold]:
+        holds = self._holds_on(self.node) if self.node.has_pause else []
+        if self.name not in self.cluster.reread or not any(hold.is_abandoned for hold in holds):
+            return holds
+        verdicts, again = {(hold.pause, hold.owner) for hold in holds}, self.cluster.reread[self.name]
+        return [
+            hold for hold in (self._holds_on(again) if again else ()) if (hold.pause, hold.owner) in verdicts
+        ]
+
+    def _holds_on(self, node: Node) -> list[Hold]:
+        stuck = stuck_pauses(node, self.cluster.clock)
+        return holds_on(node.labels, self.known_pods, self.cluster.why_no_pods, stuck)
+
+    @cached_property
+    def managers_at_work(self) -> list[Pause]:
+        """Without those that have abandoned their pause, or were switched off in mid-change."""
+        holding = [hold.pause for hold in self.holds if not hold.is_abandoned]
+        announced = [
+            each for each in announced_changes(self.labels) if is_on(self.labels, MANAGERS[each].hosts[0])
+        ]
+        return list(dict.fromkeys([*holding, *announced]))
+
+    @cached_property
+    def chain(self) -> Chain:
+        """Empty for a node that is not Ready, because the status of its pods is out of date."""
+        if self.known_pods is None or not self.node.is_ready:
+            return Chain()
+        chain = trace(self.node, self.pods, self._must_run(), bool(self.managers_at_work), self.cluster.clock)
+        has_moved = self.name in self.cluster.reread and any(link.pod is None for link in chain.broken)
+        return Chain(is_settling=True) if has_moved else chain
+
+    @property
+    def broken_link(self) -> Link | None:
+        """The first that keeps GPUs from being offered."""
+        return next((link for link in self.chain.broken if link.stops_gpus), None)
+
+    def _must_run(self) -> list[str]:
+        """Of the operands that are on and have no pod, those that a DaemonSet should have given one."""
+        present = {pod.operand for pod in self.pods if not pod.is_mps_daemon}
+        return [
+            operand
+            for operand in (OPERANDS_OF[self.workload] if self.policy else NEEDS)
+            if operand not in present
+            and self.labels.get(deploy_key(operand)) == "true"
+            and runs(operand, self.labels, self.policy)
+            and (operand in self.cluster.operands_with_pods or (self.policy and _always_runs(operand)))
+            and self._is_meant_to_run(operand)
+        ]
+
+    def _is_meant_to_run(self, operand: str) -> bool:
+        """A driver's DaemonSet that does not select the node is a fault, such as a kernel without a build."""
+        if operand == "driver":
+            # A node that serves without an NVIDIADriver has a driver on its host.
+            return not (self.lacks_driver_object and self.supply.resources)
+        own = [each for each in self.cluster.daemon_sets or () if each.operand == operand]
+        return not own or any(has_labels(each.selector, self.node.all_labels) for each in own)
+
+    @property
+    def lacks_driver_object(self) -> bool:
+        """NVIDIADrivers install the cluster's drivers, and none of them selects this node."""
+        drivers = self.cluster.drivers if self.policy and self.policy.uses_driver_objects else None
+        return drivers is not None and not any(
+            has_labels(each.selector, self.node.all_labels) for each in drivers
+        )
+
+    @property
+    def overlapping_drivers(self) -> list[str]:
+        is_in_use = (not self.policy or self.policy.uses_driver_objects) and runs("driver", self.labels, None)
+        drivers = [
+            each
+            for each in (self.cluster.drivers or () if is_in_use else ())
+            if not each.is_fallback and has_labels(each.selector, self.node.all_labels)
+        ]
+        is_settled = _DRIVER_OWNER in self.labels and all(each.is_ready for each in drivers)
+        return sorted(each.name for each in drivers) if len(drivers) > 1 and not is_settled else []
+
+    @property
+    def has_lost_nfd_label(self) -> bool:
+        node, labels = self.node, self.labels
+        if labels.get(GPU_PRESENT) == "true" or labels.get(ALL_OPERANDS) == "false":
+            return False
+        if any(node.all_labels.get(key) == "true" for key in NFD_LABELS):
+            return False
+        has_gpus = node.has_gpu_on_bus or number_in(labels, GPU_COUNT) or any(node.capacity.values())
+        # A node that the operator has never labelled may be served by another plugin on purpose.
+        is_unserved = self.policy is not None and self.supply.resources == {} and not self.is_new
+        return bool(has_gpus) and (labels.get(GPU_PRESENT) == "false" or is_unserved)
+
+    @cached_property
+    def layouts(self) -> list[Entries]:
+        """The variants of the MIG layout that its label names and its GPUs can take."""
+        name = self.labels.get(MIG_CONFIG)
+        entries = self.cluster.catalog.names(MIG_CONFIG, self.name).entries.get(name) if name else None
+        return variants_for(Model.of(self.labels), entries) if entries else []
+
+    @property
+    def needs_slices(self) -> bool:
+        """Under DRA a node has no resource of its own."""
+        return not any((self.node.allocatable or {}).values())
+
+    @property
+    def uses_dra(self) -> bool:
+        is_on_here = is_on(self.labels, "dra-driver") or self.labels.get(_DRA_OF_ITS_OWN_CHART) == "true"
+        return is_on_here and self.needs_slices
+
+    @cached_property
+    def supply(self) -> Supply:
+        slices = (self.cluster.slices or {}).get(self.name, ()) if self.needs_slices else ()
+        supply = supply_of(self.node, slices, tuple(entry for variant in self.layouts for entry in variant))
+        if not self.uses_dra:
+            return supply
+        return replace(supply, resources=None if self.cluster.slices is None else supply.resources or {})
+
+
+def _always_runs(operand: str) -> bool:
+    return (operand in SECTION_OF or operand in WAITERS_OF) and operand not in _RUN_BY_SOME_RELEASES
