@@ -1,11 +1,13 @@
 """A real `gpuwarden controller` on loopback, with the chart's config, account, rights and policy."""
 
+import copy
 import json
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from dev.chart import POLICIES, installed_objects, settle
@@ -32,6 +34,9 @@ class LocalController:
         """`server` is a relay to go through."""
         self.plane, self.port = plane, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
+        # The chart refuses a wait for a pause that is short enough for a test, so that goes past it.
+        values = copy.deepcopy(values or {})
+        pause_seconds = values.get("controller", {}).get("pauses", {}).pop("afterSeconds", None)
         objects = [each for each in installed_objects(values) if each["metadata"]["name"].startswith(NAME)]
         plane.ensure_account(NAMESPACE)
         items = [each for each in objects if each["kind"] in _ACCESS]
@@ -41,7 +46,10 @@ class LocalController:
         settle(plane, POLICIES)
         (pod,) = [each["spec"]["template"] for each in objects if each["kind"] == "Deployment"]
         self._config = self._file("yaml")
-        self._config.write_text(pod["metadata"]["annotations"]["gpuwarden.dev/config"])
+        config = yaml.safe_load(pod["metadata"]["annotations"]["gpuwarden.dev/config"])
+        if pause_seconds is not None:
+            config["controller"]["pauses"]["afterSeconds"] = pause_seconds
+        self._config.write_text(json.dumps(config))
         self._flags: list[str] = pod["spec"]["containers"][0]["args"]
         token = plane.token(NAMESPACE, NAME, {"expirationSeconds": 86400})
         self.kubeconfig = plane.write_kubeconfig({"token": token}, server)

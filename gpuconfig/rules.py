@@ -24,6 +24,8 @@ class GuardRule(Rule):
         "Brings back a label that was removed or emptied")
     MANAGER_OWN_PAUSE = ("manager-own-pause", _REPAIRED, None,
         "Does more than add or remove its own pause")
+    CLOSED_NODE_UNCORDON = ("closed-node-uncordon", _REPAIRED, None,
+        "Lifts the cordon with which the controller has closed a failed node")
 
 
 class PolicyRule(Rule):
@@ -118,6 +120,10 @@ class AuditRule(Rule):
         "An operator's DaemonSet does not tolerate a taint of ours. A warning if the taint is soft")
     STARTUP_TAINT_STAYS = ("startup-taint-stays", None, _FAULT,
         "A node or a template has the start-up taint, and no running controller will remove it")
+    STARTUP_TAINT_RETURNS = ("startup-taint-returns", None, _FAULT,
+        "A template has the start-up taint where its platform puts it back, or a node has got it back")
+    CLOSURE_UNATTENDED = ("closure-unattended", None, _WARNING,
+        "A node that the controller closed, and that no running controller looks after")
     CONTROLLER_WAITS = ("controller-waits", None, _WARNING,
         "A healthy node that only `release` reopens, or one whose controller's record is unreadable")
     INJECTION_MISSED = ("injection-missed", None, _WARNING,
@@ -126,6 +132,8 @@ class AuditRule(Rule):
         "A pod whose injection differs from today's")
     INJECTION_CANNOT_PULL = ("injection-cannot-pull", None, _FAULT,
         "A pod that waits for our image")
+    PREFLIGHT_WAITING = ("preflight-waiting", None, _WARNING,
+        "A pod that waits in its preflight check, because a GPU has failed")
     AFFINITY_ON_HEALTH = ("affinity-on-health", None, _WARNING,
         "A pod on a failed node requires `gpuwarden.dev/healthy`, so a restart of the kubelet would end it")
 

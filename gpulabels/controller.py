@@ -1,5 +1,8 @@
 """What the controller puts on a Node, shared with the commands that read or remove it."""
 
+from collections.abc import Iterable
+from typing import Any
+
 # The controller's name in Events and in a Node's `managedFields`.
 COMPONENT = "gpuwarden-controller"
 
@@ -17,3 +20,17 @@ HANDS_OFF_ANNOTATION = "gpuwarden.dev/hands-off"
 
 # The operator's note that a node was cordoned when it was queued. Its upgrade then leaves it cordoned.
 WAS_CORDONED_ANNOTATION = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
+# The field managers under which a driver upgrade cordons a node.
+UPGRADE_CORDONERS = frozenset(["gpu-operator", "driver-manager"])
+
+
+def cordon_owners(managed_fields: Iterable[Any]) -> set[str]:
+    """Nothing but `managedFields` says whose a cordon is. Whoever lifts it takes it from all its owners."""
+    entries = (each for each in managed_fields if isinstance(each, dict))
+    return {
+        str(each.get("manager"))
+        for each in entries
+        if isinstance(fields := each.get("fieldsV1"), dict)
+        and isinstance(spec := fields.get("f:spec"), dict)
+        and "f:unschedulable" in spec
+    }

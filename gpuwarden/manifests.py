@@ -3,6 +3,7 @@
 from typing import Any
 
 from kubeio.logs import shown
+from kubeio.objects import listed
 
 # Where each kind keeps its pod.
 _POD_AT: dict[str, tuple[str, ...]] = {
@@ -36,6 +37,15 @@ def objects_in(documents: list[Any]) -> list[Any]:
     return [each for document in documents for each in _unlisted(document)]
 
 
+def failure_rules_in(documents: list[Any]) -> dict[str, list[Any]]:
+    """The `podFailurePolicy` of each Job and CronJob, by the uid that its review gives the pod's owner."""
+    return {
+        str(id(each)): listed(each, *_POD_AT[kind][:-1], "podFailurePolicy", "rules")
+        for each in objects_in(documents)
+        if (kind := _kind(each)) in ("Job", "CronJob")
+    }
+
+
 def _kind(document: Any) -> str | None:
     kind = document.get("kind") if isinstance(document, dict) else None
     return kind if isinstance(kind, str) else None
@@ -53,6 +63,10 @@ def _as_review(document: dict[str, Any], namespace: str) -> dict[str, Any]:
         raise ManifestError(f"the {kind} has no {'.'.join((*_POD_AT[kind], 'spec', 'containers'))}")
     metadata = _mapping(document, ("metadata",))
     own = _mapping(pod, ("metadata",)) | {field: _texts(pod, field) for field in ("labels", "annotations")}
+    if kind in ("Job", "CronJob"):
+        own["ownerReferences"] = [
+            {"apiVersion": "batch/v1", "kind": "Job", "uid": str(id(document)), "controller": True}
+        ]
     return {
         "apiVersion": "admission.k8s.io/v1",
         "kind": "AdmissionReview",

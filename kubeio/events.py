@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 # Where the kubelet puts a node's Events too.
 NODE_EVENTS = "/api/v1/namespaces/default/events"
 LONGEST_MESSAGE = 1024
+# An API server that is starting refuses everyone until it has loaded the roles.
+_FORBIDDEN_SECONDS = 60
 
 
 def node_event(
@@ -61,6 +63,7 @@ class EventQueue:
         self._waiting: deque[bytes] = deque()  # As a dict, an Event takes three times the room.
         self._lock = threading.Lock()
         self._last_failure = ""
+        self._forbidden_since: float | None = None
 
     @property
     def waiting(self) -> int:
@@ -102,6 +105,11 @@ class EventQueue:
             if self._last_failure != str(error):
                 self._last_failure = str(error)
                 log.warning("cannot record an Event", extra={"cause": str(error)})
-            is_final = isinstance(error, ApiError) and error.status != 429 and error.status < 500
-            return Fate.REFUSED if is_final else None
+            status = error.status if isinstance(error, ApiError) else 500
+            if status in (401, 403):
+                self._forbidden_since = self._forbidden_since or time.monotonic()
+                return None if time.monotonic() - self._forbidden_since < _FORBIDDEN_SECONDS else Fate.REFUSED
+            self._forbidden_since = None
+            return Fate.REFUSED if status != 429 and status < 500 else None
+        self._forbidden_since = None
         return Fate.SENT

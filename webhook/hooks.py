@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from gpuconfig.outcomes import Outcome
@@ -11,13 +11,11 @@ from kubeio.logs import shown
 from kubeio.objects import Json
 from webhook.findings import Finding, Ruling, Verdict
 from webhook.guard.hook import guard_node
-from webhook.inject.claims import Find
 from webhook.inject.facts import NO_FACTS, Facts
 from webhook.inject.hook import inject_pod
 from webhook.policy.hook import GpuPodsOn, validate_node
 from webhook.review import BadReviewError, Request
 from webhook.watches.catalog import CatalogCache
-from webhook.watches.failures import Failures
 from webhook.watches.limit_ranges import LimitRanges
 
 log = logging.getLogger(__name__)
@@ -51,13 +49,12 @@ def build_hooks(
     *,
     limit_ranges: LimitRanges | None = None,
     catalog: CatalogCache | None = None,
-    failures: Failures | None = None,
-    finder: Callable[[], Find] = NO_FACTS.finder,
+    facts: Facts = NO_FACTS,
     gpu_pods_on: GpuPodsOn | None = None,
 ) -> dict[str, Hook]:
     catalog = catalog or CatalogCache(config.operator_namespace, config.reread_seconds)
     limit_ranges = limit_ranges or LimitRanges()
-    facts = Facts((failures or Failures()).ids, partial(_policy_spec, catalog), finder)
+    facts = replace(facts, policy_spec=partial(_policy_spec, catalog))
     return {
         MUTATE_NODES: Hook("Node", partial(guard_node, config=config)),
         VALIDATE_NODES: Hook(

@@ -26,6 +26,8 @@ class Metadata(Struct, frozen=True, rename="camel"):
     annotations: Raw = _NULL
     uid: str = ""
     resource_version: str = ""
+    managed_fields: Raw = _NULL
+    owner_references: Raw = _NULL
 
 
 class Object(Struct, frozen=True):

@@ -10,6 +10,7 @@ from itertools import product
 from gpuconfig.outcomes import Outcome
 from gpuconfig.rules import GuardRule, Injection, PolicyRule
 from gpuconfig.writers import PAUSE_OF, Writer
+from webhook.guard.cordon import UNCORDONERS
 
 BAD_REQUEST_CODES = (400, 404, 405, 408, 413, 429)
 PROBE_SERIES = ("doctor", "doctor-probe", Outcome.DENIED)
@@ -31,7 +32,8 @@ def review_series(kind: str) -> Iterator[tuple[str, Outcome]]:
 def rule_series() -> Iterator[tuple[str, str, Outcome]]:
     """Each writer and rule, with the strongest outcome that the two can have."""
     for rule in GuardRule:
-        for writer in [Writer.OPERATOR] if rule.startswith(Writer.OPERATOR) else PAUSE_OF:
+        of_labels = [Writer.OPERATOR] if rule.startswith(Writer.OPERATOR) else list(PAUSE_OF)
+        for writer in UNCORDONERS if rule is GuardRule.CLOSED_NODE_UNCORDON else of_labels:
             yield writer, rule, rule.outcome or Outcome.WARNED
     yield from product(["person"], PolicyRule, [Outcome.DENIED])
     yield from product(["program"], PolicyRule, [Outcome.WARNED])

@@ -40,8 +40,10 @@ injection:
   vgpuValidatorEnv: {}
   # More resource names that count as a GPU for preflight. `*` stands for any characters.
   gpuResources: []
-  # A new pod with a preflight also gets a node affinity that keeps it off the nodes that have failed.
+  # A pod with a preflight prefers the nodes that have not failed, unless it has a preference of its own.
   avoidFailedNodes: true
+  # How long a preflight waits on a failed GPU before it exits with 42. null waits for as long as the failure lasts.
+  preflightWaitSeconds: null
 
 # Refuses the operator's stale writes inside the API server, while the webhook is down too.
 staleWritePolicy:
@@ -169,14 +171,15 @@ controller:
   enabled: null
   quarantine:
     mode: report
-    # taint, or cordon.
-    method: taint
+    # taint, cordon, or auto: a NoSchedule taint where the operands tolerate it, and otherwise a cordon.
+    method: auto
     afterSeconds: 10
     releaseAfterSeconds: 600
     # A count, or a share of the GPU nodes.
     maxNodes: 10%
   pauses:
     mode: report
+    # At least 60.
     afterSeconds: 120
   startup:
     mode: report

@@ -41,8 +41,17 @@ _MANAGER_STRAYS = cel(
     is_harmless=_IS_HARMLESS,
 )
 
+# The first test is false for nearly every write.
+LIFTS_OUR_CORDON = cel("""
+    oldObject.?spec.?unschedulable.orValue(false) && !object.?spec.?unschedulable.orValue(false) &&
+    dyn(oldObject.metadata).?managedFields.orValue([]).exists(entry,
+      entry.?manager.orValue('') == $CONTROLLER && entry.?fieldsV1[?'f:spec'][?'f:unschedulable'].hasValue())
+""")
+_UNCORDONS = cel("own in ['', $DRIVER_PAUSE] && $lifts", lifts=LIFTS_OUR_CORDON)
+
 _GUARD_HAS_A_SAY = cel(
     """
+    $uncordons ? true :
     own == '' ?
       $settings.exists(k,
         $loses_value) ||
@@ -56,6 +65,7 @@ _GUARD_HAS_A_SAY = cel(
     restarts_upgrade=_RESTARTS_UPGRADE,
     changed=_CHANGED_OR_REMOVED,
     manager_strays=_MANAGER_STRAYS,
+    uncordons=_UNCORDONS,
 )
 _IS_STALE = cel(
     """
@@ -69,11 +79,13 @@ _IS_STALE = cel(
 )
 _MAY_NEED_REPAIR = cel(
     """
+    $uncordons ? true :
     own == '' ?
       $live_deploy.exists(k, live[k] == 'false' && !(k in sent)) :
     own == $VGPU_PAUSE ||
     $manager_strays
     """,
+    uncordons=_UNCORDONS,
     live_deploy=_LIVE_DEPLOY,
     manager_strays=_MANAGER_STRAYS,
 )

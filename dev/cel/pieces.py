@@ -8,6 +8,7 @@ from textwrap import dedent, indent, wrap
 
 from gpuconfig.rules import GuardRule
 from gpulabels import keys
+from gpulabels.controller import COMPONENT
 from gpulabels.managers import MANAGERS, Pause
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE, UPGRADE_REQUIRED
 from webhook.guard import trace
@@ -30,6 +31,8 @@ _FROM_THE_TABLES: dict[str, object] = {
     "TRACE_START": trace.START,
     "TRACE_LINES": trace.MOST_LINES,
     "TRACE_LINE": f"^.{{0,{trace.LONGEST_LINE}}}",
+    "CONTROLLER": COMPONENT,
+    "CORDON_FIELD": trace.CORDON_FIELD,
     "PROBE_KEY": REPAIR_PROBE_LABEL,
 }
 _LITERALS = {name: json.dumps(value).replace('"', "'") for name, value in _FROM_THE_TABLES.items()}

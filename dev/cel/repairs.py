@@ -4,6 +4,7 @@ Each step is a map from label keys, and is evaluated only if a later one reads i
 variables: `own`, the writer's pause, which is '' for the operator, and `enforced`, the ids of the rules.
 """
 
+from dev.cel.conditions import LIFTS_OUR_CORDON
 from dev.cel.pieces import Piece, cel
 
 # What the API server allows all annotations of an object together, less the trace's key.
@@ -165,6 +166,14 @@ _REPAIRS = (
         "The labels that were not sent with that value.",
         "variables.kept.filter(k, !(k in variables.sent) || variables.sent[k] != variables.kept[k])",
     ),
+    Piece(
+        "keepsCordon",
+        "The operator or the driver manager lifts the cordon of a node that the controller has closed.",
+        cel(
+            "$CLOSED_NODE_UNCORDON in variables.enforced && variables.own in ['', $DRIVER_PAUSE] &&\n$lifts",
+            lifts=LIFTS_OUR_CORDON,
+        ),
+    ),
 )
 
 _TRACE = (
@@ -174,6 +183,7 @@ _TRACE = (
         "line for each label with its rule and what was sent.",
         cel(r"""
             $TRACE_START + oldObject.metadata.resourceVersion + '\n' +
+            (variables.keepsCordon ? $CLOSED_NODE_UNCORDON + ' ' + $CORDON_FIELD + '\n' : '') +
             variables.repaired.transformList(i, k, i < $TRACE_LINES,
               (variables.rules[k] + ' ' + k + (k in variables.sent ? '=' + variables.sent[k] : ''))
                 .find($TRACE_LINE)).join('\n')
@@ -200,6 +210,16 @@ PATCHES = (
               JSONPatch{op: 'add', path: '/metadata/labels/' + jsonpatch.escapeKey(k),
                 value: variables.kept[k]} :
               JSONPatch{op: 'remove', path: '/metadata/labels/' + jsonpatch.escapeKey(k)})
+        """),
+    ),
+    Piece(
+        "cordonPatch",
+        "The API server has already taken the field from its owners. Left so, `release` could not lift it.",
+        cel("""
+            (!variables.keepsCordon ? [] : [
+              JSONPatch{op: 'add', path: '/spec/unschedulable', value: true},
+              JSONPatch{op: 'add', path: '/metadata/managedFields',
+                value: dyn(oldObject.metadata).managedFields}])
         """),
     ),
     Piece(

@@ -80,7 +80,8 @@ class Controlled:
         if self.nodes[act.node.name]["metadata"]["resourceVersion"] != act.node.version:
             return False
         is_cordon = act.patch.get("spec", {}).get("unschedulable")
-        owner = {"metadata": {"managedFields": [_CORDON_FIELDS]}} if is_cordon else {}
+        sharers = self.nodes[act.node.name]["metadata"].get("managedFields", []) if act.is_apply else []
+        owner = {"metadata": {"managedFields": [*sharers, _CORDON_FIELDS]}} if is_cordon else {}
         self.put(merge_patched(merge_patched(self.nodes[act.node.name], act.patch), owner))
         return True
 

@@ -24,7 +24,7 @@ CountOrShare = (
 
 class QuarantineSettings(Section):
     mode: ModeName = Mode.REPORT
-    method: Literal["taint", "cordon"] = "taint"
+    method: Literal["auto", "taint", "cordon"] = "auto"
     after_seconds: Seconds = 10
     release_after_seconds: Seconds = 600
     max_nodes: CountOrShare = "10%"

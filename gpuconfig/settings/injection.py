@@ -7,6 +7,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator
 
 from gpuconfig.settings.section import Namespace, Section
+from gpulabels.preflight import LONGEST_PREFLIGHT_WAIT
+
+PREFLIGHT_CONTAINER = "gpuwarden-preflight"
 
 SecretName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
 ResourcePattern = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9*._/-]{1,317}$")]
@@ -27,6 +30,8 @@ class InjectionSettings(Section):
     vgpu_validator_env: dict[VariableName, VariableValue] = {}  # noqa: RUF012
     gpu_resources: tuple[ResourcePattern, ...] = ()
     avoid_failed_nodes: bool = True
+    preflight_wait_seconds: Annotated[int, Field(ge=0, le=LONGEST_PREFLIGHT_WAIT)] | None = None
+    """None waits for as long as the failure lasts."""
 
     @field_validator("gpu_resources")
     @classmethod

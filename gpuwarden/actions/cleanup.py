@@ -103,6 +103,13 @@ def undoing_patch(node: Node) -> Json:
     return merged(lifting_patch(node, OWN_TAINTS), {"metadata": {"annotations": {RECORD_ANNOTATION: None}}})
 
 
+def why_left(node: Node, force: bool) -> str:
+    """Empty if it can be cleaned now."""
+    if upgrade := upgrade_in_the_way(node):
+        return f"the controller's cordon has to stay, as {upgrade}"
+    return "" if force or not is_in_fragile_change(node.labels) else _FRAGILE
+
+
 def risk_of_reopening(node: Node) -> str:
     """Empty for a node that is open, or not suspected of a failure."""
     if node.has_failed:
@@ -164,10 +171,8 @@ def _undo_controllers(client: Client, path: str, known: Json, force: bool) -> tu
         nonlocal marks
         if not (marks := marks_on(node := Node.of(current))):
             return None
-        if upgrade := upgrade_in_the_way(node):
-            raise NotCleanedError(f"the controller's cordon has to stay, as {upgrade}")
-        if not force and is_in_fragile_change(node.labels):
-            raise NotCleanedError(_FRAGILE)
+        if why := why_left(node, force):
+            raise NotCleanedError(why)
         return undoing_patch(node)
 
     stored = update_locked(client, path, patch_for, known=known)

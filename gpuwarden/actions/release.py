@@ -1,6 +1,7 @@
 """An administrator's word that a node's failure has been dealt with: the plans, and their locked writes."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -10,7 +11,9 @@ from gpulabels.keys import Labels
 from gpuwarden.fleet import quarantine as closures
 from gpuwarden.objects.node import Node, node_path
 from kubeio.client import Client
-from kubeio.objects import Json, listed, mapping
+from kubeio.events import NODE_EVENTS, node_event
+from kubeio.logs import printable, shorten
+from kubeio.objects import Json, dig, listed, mapping
 from kubeio.updates import update_locked
 
 
@@ -30,7 +33,7 @@ def plan_release(node: Json, *, force: bool = False, only: str | None = None) ->
     """None if the node has no failure. With `only`, any other failure than the one of that id is refused."""
     name, labels = node["metadata"]["name"], mapping(node, "metadata", "labels")
     if not (failure_id := labels.get(FAILURE_LABEL)):
-        if labels.get(HEALTHY_LABEL) == "false":
+        if labels.get(HEALTHY_LABEL) == "false" and not (force and closures.is_closed(Node.of(node))):
             raise NotReleasedError(
                 f"the failure of {name} has no id: its agent is down, or of an older release"
             )
@@ -53,12 +56,12 @@ def write_release(client: Client, agreed: Release, *, force: bool = False) -> bo
     return update_locked(client, node_path(agreed.node), patch) is not None
 
 
-def plan_reopening(node: Node, *, force: bool = False) -> Json | None:
-    """None unless the controller has closed the node."""
+def plan_reopening(node: Node, *, force: bool = False, is_unanswered: bool = False) -> Json | None:
+    """None unless the controller has closed the node. `is_unanswered`: its agent has ignored a release."""
     if not closures.is_closed(node):
         return None
     now = datetime.now(UTC).replace(microsecond=0)
-    if node.has_failed:
+    if node.has_failed and closures.health_of(node, now) == "False" and not is_unanswered:
         raise NotReleasedError(f"{node.name} stays closed, as {HEALTHY_CONDITION} is still False")
     if not force and closures.health_of(node, now) != "True":
         raise NotReleasedError(
@@ -70,20 +73,35 @@ def plan_reopening(node: Node, *, force: bool = False) -> Json | None:
     return closures.reopening_patch(node, now)
 
 
-def reopen(client: Client, name: str, *, force: bool = False) -> bool:
+def reopen(client: Client, name: str, *, force: bool, is_unanswered: bool) -> bool:
     """False if the node is open already, or gone."""
-    path = node_path(name)
-    return update_locked(client, path, lambda node: plan_reopening(Node.of(node), force=force)) is not None
+
+    def patch(node: Json) -> Json | None:
+        return plan_reopening(Node.of(node), force=force, is_unanswered=is_unanswered)
+
+    return update_locked(client, node_path(name), patch) is not None
 
 
-def has_recovered(client: Client, name: str, wait: float) -> bool:
-    """Gives the agent up to `wait` seconds to act on a release."""
+def await_agent(client: Client, name: str, wait: float) -> Node | None:
+    """Gives the agent up to `wait` seconds to act on a release. Returns the node if it is still failed."""
     deadline = time.monotonic() + wait
-    while (node := client.find(node_path(name))) and Node.of(node).has_failed:
+    while (found := client.find(node_path(name))) and (node := Node.of(found)).has_failed:
         if time.monotonic() >= deadline:
-            return False
+            return node
         time.sleep(0.25)
-    return True
+    return None
+
+
+def record_release(client: Client, node: Node, deeds: Sequence[str]) -> None:
+    """An Event that names the user, as the API server knows them."""
+    review = client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    message = printable(
+        f"{shorten(str(dig(review, 'status', 'userInfo', 'username')), 300)} {' and '.join(deeds)}"
+    )
+    source = {"component": "gpuwarden-release"}
+    client.create(
+        NODE_EVENTS, node_event(source, node.name, node.uid, "NodeReleased", message, warning=False)
+    )
 
 
 def _spare_fragile_change(name: str, labels: Labels, force: bool) -> None:

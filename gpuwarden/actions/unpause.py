@@ -10,6 +10,7 @@ from gpuwarden.fleet.clock import Clock
 from gpuwarden.fleet.fleet import Fleet, NodeView
 from gpuwarden.fleet.lift_proofs import Scene, proof_of
 from gpuwarden.fleet.pauses import Hold, holds_on, lifted, stuck_pauses
+from gpuwarden.fleet.quarantine import has_our_cordon
 from gpuwarden.objects.node import Node, node_path
 from gpuwarden.sources.reader import FleetReader
 from kubeio.client import Client
@@ -43,7 +44,8 @@ class UnpausePlan:
     @property
     def leaves_cordon(self) -> bool:
         """A driver manager that is removed in mid-change leaves its cordon, which looks like an admin's."""
-        return self.node.is_cordoned and any(hold.pause is Pause.DRIVER for hold in self.lifting)
+        is_cordoned = self.node.is_cordoned and not has_our_cordon(self.node)
+        return is_cordoned and any(hold.pause is Pause.DRIVER for hold in self.lifting)
 
 
 def plans_for(fleet: Fleet, force: bool) -> list[UnpausePlan]:

@@ -9,6 +9,8 @@ from gpuwarden.audit.finding import AuditFinding, Findings, finding, warning
 from gpuwarden.fleet.fleet import NodeView, NotChecked
 from gpuwarden.fleet.node_state import NodeState
 from gpuwarden.fleet.pauses import Owner
+from gpuwarden.fleet.quarantine import is_closed
+from gpuwarden.objects.agent_record import faults_on
 from gpuwarden.objects.node import SILENT_AFTER, Condition
 from gpuwarden.objects.pod import AGENT_SELECTOR
 
@@ -26,7 +28,7 @@ def agent_reports(view: NodeView) -> Findings:
 def _health(view: NodeView, health: Condition) -> Iterator[AuditFinding]:
     message = f"{HEALTHY_CONDITION} is {health.status}: {health.message}"
     if health.status == "False":
-        yield finding(AuditRule.GPU_UNHEALTHY, view.name, message, view.cures.kubectl("cordon", view.name))
+        yield finding(AuditRule.GPU_UNHEALTHY, view.name, message, _cure_of_failure(view))
     elif health.status != "True" and health.reason not in _NOT_PROBED:
         if health.reason == "DriverNotReady" and view.service.state is NodeState.STARTING:
             return
@@ -37,6 +39,14 @@ def _health(view: NodeView, health: Condition) -> Iterator[AuditFinding]:
         yield finding(
             AuditRule.GPU_WARNING, view.name, message, view.cures.kubectl("describe", "node", view.name)
         )
+
+
+def _cure_of_failure(view: NodeView) -> str:
+    """A cordon on top of a closure only holds up driver upgrades."""
+    if not (is_closed(view.node) or view.node.is_cordoned):
+        return view.cures.kubectl("cordon", view.name)
+    remedies = ", ".join(sorted({fault.remedy for fault in faults_on(view.node)}))
+    return f"# once it is mended{remedies and f' ({remedies})'}: {view.cures.release(view.name)}"
 
 
 def _stuck(view: NodeView, message: str) -> AuditFinding:

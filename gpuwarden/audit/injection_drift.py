@@ -46,7 +46,7 @@ def outdated(pod: Pod, config: Config, policy_spec: Json | None) -> Iterator[str
             continue
         variables = {
             Injection.VGPU_VALIDATOR: extra_variables(settings.vgpu_validator_env, policy_spec),
-            Injection.PREFLIGHT: {AGENT_URL: settings.agent_url},
+            Injection.PREFLIGHT: {AGENT_URL: settings.agent_url} if pod.spec.resolves_services else {},
         }.get(injection, {})
         if config.action_of(injection) is not Action.ENFORCE:
             yield f"{injection} is no longer enforced"

@@ -1,7 +1,8 @@
-"""Pods that missed an injection, carry an outdated one, cannot pull our image, or have an unsafe affinity."""
+"""Pods whose injection is missing, outdated or cannot be pulled, and pods that a failed node holds up."""
 
 import shlex
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 
 import msgspec
@@ -11,6 +12,7 @@ from gpuconfig.settings.config import Config
 from gpulabels.agent import HEALTHY_LABEL
 from gpuwarden.audit import injection_drift as drift
 from gpuwarden.audit.finding import Findings, finding
+from gpuwarden.fleet.clock import in_utc
 from gpuwarden.fleet.fleet import Fleet, NodeView, NotChecked
 from gpuwarden.objects.pod import OperandPod
 from gpuwarden.objects.pod_spec import Shape
@@ -18,6 +20,7 @@ from webhook.inject.hook import UNREADABLE_ERRORS, is_left_alone, is_operand
 from webhook.inject.pod import Pod
 from webhook.review import Object
 
+_LONGER_THAN_A_CHECK = timedelta(seconds=10)
 _LET_IT_RUN = "# nothing to do: the pods that follow are injected anew"
 _CREATE_AGAIN = "# create the pod again from its manifest: no controller would replace it"
 
@@ -105,9 +108,22 @@ def _restart(pod: OperandPod, found: _Drift, fleet: Fleet) -> tuple[str, str]:
     return "", command
 
 
-def affinities_on_health(view: NodeView) -> Findings:
+def pods_on_failed_node(view: NodeView) -> Findings:
     is_failed = view.node.all_labels.get(HEALTHY_LABEL) == "false"
     for pod in view.cluster.workloads.get(view.name, ()):
+        since = pod.in_preflight_since
+        if view.node.has_failed and since and view.cluster.clock.now - since > _LONGER_THAN_A_CHECK:
+            message = (
+                f"it has waited in its preflight check since {in_utc(since)}, as a GPU of {view.name} has "
+                "failed: it starts when that failure clears"
+            )
+            yield finding(
+                AuditRule.PREFLIGHT_WAITING,
+                str(pod),
+                message,
+                view.cures.gpuwarden("explain", view.name),
+                "Pod",
+            )
         if is_failed and pod.requires_health:
             message = (
                 f"its affinity excludes its own node {view.name}, where {HEALTHY_LABEL} is false, so a "

@@ -23,7 +23,7 @@ NODE_CHECKS: Sequence[Check] = (
     *map(
         _on_each_node, (mig.layout_in_effect, operator.node_of_the_operator, operator.labels_without_operator)
     ),
-    *map(_on_each_node, (injections.affinities_on_health, taints.left_to_people)),
+    *map(_on_each_node, (injections.pods_on_failed_node, taints.left_to_people, taints.unattended_closure)),
     upgrades.upgrades,
     taints.taints_on_nodes,
 )

@@ -3,14 +3,29 @@
 from collections.abc import Iterable
 
 from gpuconfig.rules import AuditRule
-from gpulabels.controller import OWN_TAINTS, QUARANTINE_TAINT, RECORD_ANNOTATION, SOFT, STARTUP_TAINT
+from gpulabels.controller import (
+    HANDS_OFF_ANNOTATION,
+    OWN_TAINTS,
+    QUARANTINE_TAINT,
+    RECORD_ANNOTATION,
+    SOFT,
+    STARTUP_TAINT,
+)
 from gpuwarden.audit.finding import Findings, finding, warning
 from gpuwarden.fleet.cluster import Cluster
 from gpuwarden.fleet.cures import Cures
 from gpuwarden.fleet.fleet import Fleet, NodeView, NotChecked
-from gpuwarden.fleet.quarantine import awaits_release, closed_by, describe_closure, health_of
-from gpuwarden.fleet.tolerations import intolerant, not_tolerated_by, values_to_add, why_not_hard
-from gpuwarden.objects.controller_record import why_unreadable
+from gpuwarden.fleet.quarantine import awaits_release, closed_by, describe_closure, health_of, seems_closed_by
+from gpuwarden.fleet.tolerations import (
+    daemon_sets_for,
+    intolerant,
+    not_tolerated_by,
+    values_to_add,
+    why_not_hard,
+)
+from gpuwarden.objects.controller_record import record_on, why_unreadable
+from gpuwarden.objects.node import Node
+from gpuwarden.objects.pool_template import WHERE_IT_BELONGS
 from gpuwarden.objects.taints import Taint
 
 
@@ -19,7 +34,12 @@ def taints_on_nodes(fleet: Fleet) -> Findings:
     for node in (*fleet.nodes, *fleet.held_before_discovery):
         if taints := [each for each in node.taints if each.key in OWN_TAINTS]:
             command = cures.kubectl("taint", "node", node.name, f"{STARTUP_TAINT}-")
-            yield from _of_taints(cluster, taints, node.name, "Node", command)
+            yield from _of_taints(cluster, taints, node.name, "Node", command, node)
+            if node.has_startup_taint and record_on(node).opened:
+                message = (
+                    f"its start-up taint was removed and has come back: {WHERE_IT_BELONGS}, and remove it"
+                )
+                yield finding(AuditRule.STARTUP_TAINT_RETURNS, node.name, message, command)
         if (
             closed_by(node) == SOFT
             and cluster.daemon_sets
@@ -31,20 +51,26 @@ def taints_on_nodes(fleet: Fleet) -> Findings:
 
 def taints_in_templates(fleet: Fleet) -> Findings:
     for each in fleet.templates:
+        kind, command = each.resource.kind, fleet.cluster.cures.edit(each)
         taints = (taint for taint in each.taints if taint.key == STARTUP_TAINT)
-        yield from _of_taints(
-            fleet.cluster, taints, str(each), each.resource.kind, fleet.cluster.cures.edit(each)
-        )
+        yield from _of_taints(fleet.cluster, taints, str(each), kind, command)
+        if any(taint.key == STARTUP_TAINT for taint in each.lasting_taints):
+            message = f"its platform will put the start-up taint back on each node: {WHERE_IT_BELONGS}"
+            yield finding(AuditRule.STARTUP_TAINT_RETURNS, str(each), message, command, kind)
 
 
-def _of_taints(cluster: Cluster, taints: Iterable[Taint], name: str, kind: str, removal: str) -> Findings:
+def _of_taints(
+    cluster: Cluster, taints: Iterable[Taint], name: str, kind: str, removal: str, node: Node | None = None
+) -> Findings:
     for taint in (each for each in taints if each.effect != SOFT):
+        # A new node does not have its labels yet.
+        ours = daemon_sets_for(cluster, node) if node and taint.key != STARTUP_TAINT else cluster.daemon_sets
         if cluster.daemon_sets is None and not cluster.operator.is_absent:
             yield NotChecked("who tolerates our taints", "the operator's DaemonSets are not known")
-        elif names := intolerant(cluster.daemon_sets or (), taint):
+        elif names := intolerant(ours or (), taint):
             message = f"{not_tolerated_by(names)} tolerate its taint {taint}: {values_to_add(taint.key)}"
             yield finding(AuditRule.TAINT_NOT_TOLERATED, name, message, _daemon_sets(cluster.cures), kind)
-        if taint.key == STARTUP_TAINT and cluster.opens_new_nodes is False:
+        if taint.key == STARTUP_TAINT and cluster.enforced is not None and "startup" not in cluster.enforced:
             message = (
                 "it has the start-up taint, and no running controller will remove that: set "
                 "controller.startup.mode to enforce and trial to false, or take the taint away"
@@ -65,3 +91,16 @@ def left_to_people(view: NodeView) -> Findings:
     elif awaits_release(view.node) and health_of(view.node, view.cluster.clock.now) == "True":
         message = f"it is healthy, and only a person may reopen it: {describe_closure(view.node)}"
         yield finding(AuditRule.CONTROLLER_WAITS, view.name, message, view.cures.release(view.name))
+
+
+def unattended_closure(view: NodeView) -> Findings:
+    if not seems_closed_by(view.node):
+        return
+    if HANDS_OFF_ANNOTATION in view.node.annotations:
+        why = f"it has the annotation {HANDS_OFF_ANNOTATION}"
+    elif view.cluster.enforced is not None and "quarantine" not in view.cluster.enforced:
+        why = "no running controller enforces quarantine"
+    else:
+        return
+    message = f"it stays closed until a person reopens it, as {why}: {describe_closure(view.node)}"
+    yield finding(AuditRule.CLOSURE_UNATTENDED, view.name, message, view.cures.release(view.name))

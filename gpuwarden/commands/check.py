@@ -9,13 +9,14 @@ import msgspec
 from gpuconfig.outcomes import Outcome
 from gpuconfig.settings.config import Config
 from gpuwarden.commands.options import config_option
-from gpuwarden.manifests import ManifestError, as_reviews, objects_in
+from gpuwarden.manifests import ManifestError, as_reviews, failure_rules_in, objects_in
 from kubeio.commands import CommandError
 from kubeio.documents import DocumentError, load_documents, read_limited
 from kubeio.logs import configure_logging, printable, shown
 from webhook.findings import Verdict
 from webhook.hooks import build_hooks, route_of
 from webhook.inject.claims import finder_among
+from webhook.inject.facts import Facts
 from webhook.inject.hook import UNREADABLE
 from webhook.review import MAX_REVIEW_BYTES, BadReviewError, Request, parse_review
 from webhook.telemetry import describe
@@ -36,7 +37,9 @@ def check(file: IO[bytes], output: str, namespace: str, config: Config) -> None:
     try:
         documents = load_documents(read_limited(file, MAX_REVIEW_BYTES))
         find = finder_among(objects_in(documents), namespace)
-        hooks = build_hooks(config, finder=lambda: find)
+        rules = failure_rules_in(documents)
+        facts = Facts(lambda _namespace, job: rules.get(job.uid, ()), finder=lambda: find)
+        hooks = build_hooks(config, facts=facts)
         for request in _as_requests(documents, namespace):
             verdict = hooks[route_of(request, config)].judge(request)
             if unreadable := [each.finding for each in verdict.rulings if each.finding.rule == UNREADABLE]:

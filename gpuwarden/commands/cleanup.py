@@ -13,15 +13,16 @@ from gpuwarden.actions.cleanup import (
     remaining_agent,
     remaining_controller,
     risk_of_reopening,
+    why_left,
 )
 from gpuwarden.commands.fleet_options import name_context, target_options
 from gpuwarden.commands.progress import progress_line
+from gpuwarden.fleet.quarantine import has_our_cordon
 from gpuwarden.objects.node import Node
 from gpuwarden.sources.cluster import ClusterTarget
 from kubeio.client import Client
 from kubeio.commands import CommandError, echo
 from kubeio.errors import ApiError
-from kubeio.objects import Json
 
 _Find = Callable[[Client, float, Callable[[int], None]], str | None]
 _UNCHECKED = {
@@ -77,10 +78,13 @@ def cleanup(
     # Read first: a list's continue token may expire while thousands of nodes are written.
     nodes = list(nodes_with_leftovers(client, controller_only))
     name_context(client)
-    _warn_of_reopening(nodes, dry_run, not yes)
+    _warn_of_reopening([node for node in map(Node.of, nodes) if not why_left(node, force)], dry_run, not yes)
     cleaned = left = 0
     for node in nodes:
         name = node["metadata"]["name"]
+        if dry_run and (why := why_left(Node.of(node), force)):
+            echo(f"{name}: would not be cleaned: {why}", err=True)
+            continue
         try:
             removed = (
                 leftovers_on(node, controller_only)
@@ -119,12 +123,15 @@ def _remaining(find: _Find, client: Client, wait: float, who: str) -> str | None
         return None
 
 
-def _warn_of_reopening(nodes: Sequence[Json], dry_run: bool, may_ask: bool) -> None:
-    risks = {node.name: risk for node in map(Node.of, nodes) if (risk := risk_of_reopening(node))}
+def _warn_of_reopening(nodes: Sequence[Node], dry_run: bool, may_ask: bool) -> None:
+    risks = [(node, risk) for node in nodes if (risk := risk_of_reopening(node))]
     if not risks:
         return
-    for name, risk in risks.items():
-        echo(f"Warning: {name} {risk}, and will take new pods again.", err=True)
+    for node, risk in risks:
+        when = " once the cordon that someone else laid is lifted" * (
+            node.is_cordoned and not has_our_cordon(node)
+        )
+        echo(f"Warning: {node.name} {risk}, and will take new pods again{when}.", err=True)
     click.echo("To keep such a node closed, run `kubectl cordon` on it afterwards.", err=True)
     if may_ask and not dry_run and sys.stdin and sys.stdin.isatty():
         click.confirm("Reopen them?" if len(risks) > 1 else "Reopen it?", abort=True, err=True)

@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from gpulabels.agent import RELEASE_ANNOTATION
 from gpuwarden.actions import release as releasing
 from gpuwarden.actions.release import NotReleasedError, Release
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, name_context, target_options
@@ -12,6 +13,7 @@ from gpuwarden.objects.node import Node, node_path
 from gpuwarden.sources.cluster import ClusterTarget
 from kubeio.client import Client
 from kubeio.commands import CommandError, echo
+from kubeio.errors import KubeError
 
 _NOT_RELEASED = 1
 _ABOUT_CORDON = " Its cordon is not the controller's, so it stays."
@@ -25,7 +27,7 @@ _ABOUT_CORDON = " Its cordon is not the controller's, so it stays."
 @click.option(
     "--force",
     is_flag=True,
-    help="Write even during a vGPU or CC change, and reopen a node of unknown health.",
+    help="Write even during a vGPU or CC change, and reopen a node for which no living agent speaks.",
 )
 @click.option(
     "--wait",
@@ -48,7 +50,7 @@ def release(
     name_context(client)
     if name.strip(".") == "" or not (found := client.find(node_path(name))):
         raise CommandError(f"there is no node {name}", COULD_NOT_LOOK)
-    seen = Node.of(found)
+    seen, deeds = Node.of(found), list[str]()
     try:
         if plan := releasing.plan_release(found, force=force, only=failure):
             echo(f"Failure {plan.failure_id} of {name}: {plan.message}")
@@ -62,24 +64,40 @@ def release(
             return
         if not yes and sys.stdin and sys.stdin.isatty():
             click.confirm("Has it been dealt with?", abort=True)
-        if plan:
-            _release(client, plan, force)
-        if is_closed(seen):
-            _reopen(client, name, force, wait if plan else 0)
+        if plan and _release(client, plan, force):
+            deeds.append(f"released the failure {plan.failure_id}")
+        if is_closed(seen) and _reopen(client, name, force, wait if plan else None):
+            deeds.append("reopened the node" + " with --force" * force)
     except NotReleasedError as error:
         raise CommandError(error, _NOT_RELEASED) from error
+    finally:
+        try:
+            if deeds:
+                releasing.record_release(client, seen, deeds)
+        except KubeError as error:
+            echo(f"Note: no Event records this release: {error}", err=True)
 
 
-def _release(client: Client, plan: Release, force: bool) -> None:
-    if releasing.write_release(client, plan, force=force):
+def _release(client: Client, plan: Release, force: bool) -> bool:
+    if is_written := releasing.write_release(client, plan, force=force):
         echo("Released. The agent now forgets its Xids; a fault that NVML still shows keeps the node failed.")
     else:
         echo("The failure has ended meanwhile, so nothing was written.")
+    return is_written
 
 
-def _reopen(client: Client, name: str, force: bool, wait: int) -> None:
-    if not releasing.has_recovered(client, name, wait):
-        raise NotReleasedError(
-            f"{name} is still failed, so it stays closed; run this again once it is healthy"
+def _reopen(client: Client, name: str, force: bool, wait: int | None) -> bool:
+    """`wait` is None if the agent was asked nothing."""
+    failed = None if wait is None else releasing.await_agent(client, name, wait)
+    # An agent that lives removes the annotation, whatever it makes of it.
+    is_unanswered = failed is not None and RELEASE_ANNOTATION in failed.annotations
+    if failed and not (force and is_unanswered):
+        cure = (
+            "its agent did not answer, and --force reopens it all the same"
+            if is_unanswered
+            else "run this again once it is healthy"
         )
-    echo(f"Reopened {name}." if releasing.reopen(client, name, force=force) else f"{name} is open already.")
+        raise NotReleasedError(f"{name} is still failed, so it stays closed; {cure}")
+    is_reopened = releasing.reopen(client, name, force=force, is_unanswered=is_unanswered and bool(wait))
+    echo(f"Reopened {name}." if is_reopened else f"{name} is open already.")
+    return is_reopened

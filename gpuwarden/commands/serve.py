@@ -10,12 +10,14 @@ from gpuwarden.commands.options import config_option
 from kubeio.logs import configure_logging
 from webhook.app import create_app
 from webhook.hooks import build_hooks
+from webhook.inject.facts import Facts
 from webhook.probe import answering_probes
 from webhook.recording.recorder import Recorder
 from webhook.server import Certificates, run_server
+from webhook.watches.agent_service import AgentService
 from webhook.watches.catalog import CatalogCache
 from webhook.watches.claims import ClaimReader
-from webhook.watches.failures import Failures
+from webhook.watches.jobs import Jobs
 from webhook.watches.limit_ranges import LimitRanges
 from webhook.watches.node_pods import NodePods
 
@@ -29,21 +31,19 @@ def serve(host: str, port: int, certificates: Certificates, config: Config, name
     """Run the admission webhook."""
     configure_logging()
     catalog = CatalogCache(config.operator_namespace, config.reread_seconds)
-    limit_ranges, failures, claims = LimitRanges(), Failures(), ClaimReader(config.reread_seconds)
+    limit_ranges, claims = LimitRanges(), ClaimReader(config.reread_seconds)
+    jobs, agents = Jobs(config.reread_seconds), AgentService(config.injection.agent_url)
     node_pods = NodePods(config.reread_seconds)
     recorder = Recorder(config.recording, namespace)
     after_fork = [recorder.start, catalog.start, node_pods.start]
     # The chart grants the right to each of these only while it is needed.
     if config.action_of(Injection.PREFLIGHT) is not Action.OFF:
-        after_fork += [limit_ranges.start, claims.start]
-        if config.injection.avoid_failed_nodes:
-            after_fork.append(failures.start)
+        after_fork += [limit_ranges.start, claims.start, jobs.start, agents.start]
     hooks = build_hooks(
         config,
         limit_ranges=limit_ranges,
         catalog=catalog,
-        failures=failures,
-        finder=claims.finder,
+        facts=Facts(jobs.failure_rules, agents.address, finder=claims.finder),
         gpu_pods_on=node_pods.gpu_pods_on,
     )
     app = create_app(answering_probes(hooks, config), certificates.is_ready, recorder.note)

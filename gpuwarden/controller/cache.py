@@ -7,7 +7,7 @@ from gpuconfig.cluster_policy import ClusterPolicy
 from gpuconfig.settings.config import Config
 from gpulabels.controller import OWN_TAINTS, RECORD_ANNOTATION
 from gpulabels.deploy import is_in_fragile_change
-from gpuwarden.controller.feature import Sent, Situation
+from gpuwarden.controller.feature import Refusal, Sent, Situation
 from gpuwarden.controller.features import FEATURES
 from gpuwarden.controller.observed import ObservedNode, sight
 from gpuwarden.controller.steps import Act, Now
@@ -18,7 +18,9 @@ from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import OperandPod
 from kubeio.objects import Json
 
+# No write lands later than this, since the API server gives up on a request after a minute.
 _MINUTE = 60
+_MOST_TRIES_KEPT = 16
 
 
 class Cache:
@@ -28,6 +30,9 @@ class Cache:
         self._pods_on: dict[str, dict[str, OperandPod]] = {}
         self._own_writes: dict[str, str] = {}
         self._sent: list[Sent] = []
+        self._refusals: dict[str, Refusal] = {}
+        self._unanswered: dict[str, list[Act]] = {}
+        self._landed: list[Act] = []
         self._with_record: dict[str, Node] = {}
         self._gpu_nodes: set[str] = set()
         self._troubled: set[str] = set()
@@ -83,13 +88,33 @@ class Cache:
         """`answer` is the stored object, or None for a write that got no answer."""
         stored = Node.of(answer) if answer and not act.elsewhere else None
         # Also one that was answered: a list that is on its way may be older than the write.
-        self._sent.append(Sent(act.kind, act.node, now.steady, answer is not None))
+        self._sent.append(Sent(act, now.steady, answer is not None))
+        if answer:
+            self._refusals.pop(act.node.name, None)
+            self._unanswered.pop(act.node.name, None)
+        elif not act.elsewhere:
+            self._unanswered[act.node.name] = [
+                *self._unanswered.get(act.node.name, [])[-_MOST_TRIES_KEPT:],
+                act,
+            ]
         if stored and stored.version != act.node.version and NODES in self._records:
             self._own_writes.pop(stored.name, None)
             self.put(NODES, stored.name, stored, now)
             self._own_writes[stored.name] = stored.version
 
+    def note_failure(self, act: Act, error: str) -> None:
+        before = self._refusals.get(act.node.name)
+        self._refusals[act.node.name] = Refusal(before.times + 1 if before else 1, error)
+
+    def take_landed(self) -> list[Act]:
+        """The writes that got no answer, and that the watch has since shown to be stored."""
+        landed, self._landed = self._landed, []
+        return landed
+
     def _index_node(self, name: str, node: Node | None, now: Now) -> None:
+        tries = self._unanswered.get(name, [])
+        if tries and (node is None or node.version != tries[-1].node.version):
+            self._landed += [act for act in self._unanswered.pop(name) if node and act.shows_in(node)][:1]
         (self._gpu_nodes.add if node and node.is_gpu_node else self._gpu_nodes.discard)(name)
         self._with_record.pop(name, None)
         if node and RECORD_ANNOTATION in node.annotations:
@@ -136,23 +161,23 @@ class Cache:
         records[PODS] = [pod for name in names for pod in self._pods(name) or ()]
         is_any_new = any(node.has_startup_taint for node in records[NODES])
         records[SLICES] = list(self._records.get(SLICES, {}).values()) if is_any_new else []
-        self._sent = [
-            each for each in self._sent if now.steady - each.at < _MINUTE or self._may_yet_land(each)
-        ]
+        self._sent = [each for each in self._sent if now.steady - each.at < _MINUTE]
+        self._refusals = {name: each for name, each in self._refusals.items() if name in self._troubled}
         return Situation(
             fleet_of(records, self._config, now.wall),
             observed,
             now,
             len(self._gpu_nodes),
             self._with_record.values(),
-            [each for each in self._sent if now.steady - each.at < _MINUTE],
+            self._sent,
             list(filter(self._may_yet_land, self._sent)),
+            self._refusals,
         )
 
     def _may_yet_land(self, sent: Sent) -> bool:
         """A locked write cannot land on any later version."""
-        node = self._records[NODES].get(sent.node.name)
-        return node is not None and node.version == sent.node.version
+        node = self._records[NODES].get(sent.act.node.name)
+        return node is not None and node.version == sent.act.node.version
 
 
 def _has_our_mark(node: Node) -> bool:

@@ -36,9 +36,10 @@ class Announcer:
                 message = f"With mode enforce, the controller would {act.what}, because {act.why}"
                 _tell(self.of_reports, act.node, act.kind.would, message, act.kind.is_warning)
         for note in plan.notes:
-            self._told.add(topic := (note.node.uid, note.wait, note.topic))
-            if topic not in told and note.wait.reason:
+            topic = (note.node.uid, note.wait, note.topic)
+            if note.wait.reason and topic not in told and topic not in self._told:
                 _tell(self.of_reports, note.node, note.wait.reason, note.message, True)
+            self._told.add(topic)
         return new
 
 

@@ -6,16 +6,22 @@ from typing import Any, NamedTuple
 
 from gpuconfig.settings.controller import ControllerSettings
 from gpuwarden.controller.observed import ObservedNode
-from gpuwarden.controller.steps import ActKind, Now, Step, Wait
+from gpuwarden.controller.steps import Act, ActKind, Now, Step, Wait
 from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.objects.node import Node
 
 
 class Sent(NamedTuple):
-    kind: ActKind
-    node: Node
+    act: Act
     at: float
     is_answered: bool
+
+
+class Refusal(NamedTuple):
+    """The writes for one node that have failed in a row."""
+
+    times: int
+    error: str
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,8 @@ class Situation:
     sent: Sequence[Sent]
     """The writes of about the last minute."""
     may_yet_land: Sequence[Sent]
-    """The writes whose node has not been seen to change since."""
+    """Those of them whose node has not been seen to change since."""
+    refusals: Mapping[str, Refusal]
 
     @property
     def settings(self) -> ControllerSettings:

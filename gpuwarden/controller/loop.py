@@ -13,7 +13,7 @@ from gpuwarden.controller.plan import plan_for
 from gpuwarden.controller.standing_audit import StandingAudit
 from gpuwarden.controller.steps import Act, Now
 from gpuwarden.controller.watches import WATCHED, Watches
-from gpuwarden.controller.writer import PlanWriter, WriteResult
+from gpuwarden.controller.writer import AT_ONCE, PlanWriter, WriteResult
 from kubeio.client import Client
 from kubeio.events import EventQueue
 from kubeio.lease import Lease
@@ -72,6 +72,8 @@ class Controller:
             self._term = term
             self._watches.look_anew(self._cache)
         self._watches.feed(self._cache, _now)
+        for act in self._cache.take_landed():
+            self._announcer.written(act)
         if not (self._may_write() and self._cache.knows(WATCHED)):
             self.metrics.synced.set(0)
             self.metrics.show_nothing()
@@ -84,8 +86,11 @@ class Controller:
             self.metrics.count(act.kind, WriteResult.REPORTED)
         wanted = {act.node.name for act in plan.writes}
         self._backoff = {name: each for name, each in self._backoff.items() if name in wanted}
-        if due := [act for act in plan.writes if self._backoff.get(act.node.name, (0, 0))[0] <= now.steady]:
-            return self._write(due[:_MOST_WRITES_A_PASS])
+        due = [act for act in plan.writes if self._backoff.get(act.node.name, (0, 0))[0] <= now.steady]
+        # Writes that hang would hold up the next pass, so only a few are tried again in each.
+        fresh = sum(act.node.name not in situation.refusals for act in due)
+        if due:
+            return self._write(due[: min(fresh + AT_ONCE, _MOST_WRITES_A_PASS)])
         self._audit.offer(self._cache)
         return False
 
@@ -98,6 +103,8 @@ class Controller:
             self.metrics.count(act.kind, outcome.result)
             if outcome.stored or outcome.may_have_landed:
                 self._cache.note_write(act, outcome.stored, now)
+            if outcome.error:
+                self._cache.note_failure(act, outcome.error)
             if outcome.stored:
                 self._announcer.written(act)
             # Also after a success: if something undoes each write at once, the two must not race.

@@ -7,14 +7,14 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuconfig.cluster_policy import ClusterPolicy
-from gpulabels.agent import HEALTHY_CONDITION
+from gpulabels.agent import HEALTHY_CONDITION, HEARTBEAT_SECONDS
 from gpulabels.deploy import at_work, paused_keys
 from gpulabels.keys import CC_MODE, CC_MODE_STATE, is_deploy_key
 from gpulabels.managers import MANAGERS, Pause
 from gpuwarden.controller.steps import Now
 from gpuwarden.fleet.lift_proofs import Proof, Scene, proof_of
-from gpuwarden.fleet.quarantine import health_of
-from gpuwarden.objects.node import Node
+from gpuwarden.objects.controller_record import record_on
+from gpuwarden.objects.node import SILENT_AFTER, Node
 from gpuwarden.objects.pod import OperandPod
 
 _OF_MANAGERS = {key for each in MANAGERS.values() for key in (each.config_key, each.state_key)}
@@ -48,12 +48,19 @@ class ObservedNode:
     status: str = ""
     """Of `GPUHealthy`. Empty where no agent vouches for it now."""
     health: Spell = Spell()
+    heartbeat: Spell = Spell()
+    has_seen_heartbeat_change: bool = False
     fragile_change: Spell = Spell()
     """Its fact is None unless a vGPU or CC change is under way."""
     pauses: Mapping[Pause, SeenPause] = field(default_factory=dict)
     has_seen_cc_end: bool = False
     has_cc_mode_moved: bool = False
     """Under the present pause. The manager may then have another reset queued behind this one."""
+
+    def is_vouched_for(self, now: Now) -> bool:
+        """By an agent that lives. One that died just after it said "healthy" must not reopen its node."""
+        is_alive = self.has_seen_heartbeat_change and self.heartbeat.age(now) < 1.5 * HEARTBEAT_SECONDS
+        return self.status == "True" and (is_alive or self.heartbeat.fact is None)
 
     def has_failed_for(self, seconds: float, now: Now) -> bool:
         return self.status == "False" and self.health.age(now) >= seconds
@@ -67,9 +74,16 @@ def sight(
     now: Now,
 ) -> ObservedNode:
     """Call it for every version of the node, and whenever its pods change. `pods` is None if not known."""
+    health = node.conditions.get(HEALTHY_CONDITION)
+    beat = health.heartbeat if health else None
     if before is None or before.node.uid != node.uid:
-        before = ObservedNode(node)
-    status, health = health_of(node, now.wall), node.conditions.get(HEALTHY_CONDITION)
+        before = ObservedNode(node, heartbeat=Spell(beat, now.steady))
+    heartbeat = before.heartbeat.then(beat, now)
+    is_silent = beat is not None and heartbeat.age(now) > SILENT_AFTER.total_seconds()
+    is_void = is_silent or (beat is not None and beat == record_on(node).overruled and node.has_failed)
+    status = (
+        "" if health is None or is_void or (health.status == "True" and not node.is_ready) else health.status
+    )
     fragile = tuple(
         (pause, node.labels.get(MANAGERS[pause].config_key))
         for pause in sorted(at_work(node.labels))
@@ -79,6 +93,8 @@ def sight(
         node,
         status,
         before.health.then((status, health.since if health else None), now),
+        heartbeat,
+        before.has_seen_heartbeat_change or beat != before.heartbeat.fact,
         before.fragile_change.then(fragile or None, now),
         {},
         *_cc_change(before, node),

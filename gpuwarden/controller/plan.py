@@ -10,11 +10,13 @@ from gpuwarden.controller.features import FEATURES
 from gpuwarden.controller.observed import ObservedNode
 from gpuwarden.controller.steps import Act, ActKind, Note, Step, Wait
 from gpuwarden.objects.controller_record import why_unreadable
+from kubeio.logs import shorten
 
-FRAGILE_CHANGE, HANDS_OFF, UNREADABLE = COMMON_WAITS = (
+FRAGILE_CHANGE, HANDS_OFF, UNREADABLE, UNWRITABLE = COMMON_WAITS = (
     Wait("fragile-change", "WriteDeferred"),
     Wait("hands-off"),
     Wait("unreadable-record", "RecordUnreadable"),
+    Wait("unwritable", "WriteFailed"),
 )
 _FRAGILE_FOR = 1800
 
@@ -22,7 +24,7 @@ _FRAGILE_FOR = 1800
 @dataclass(frozen=True)
 class Plan:
     writes: Sequence[Act]
-    """The most urgent first, and at most one for an object."""
+    """The most urgent first, and at most one for an object. Those that have failed before come last."""
     reports: Sequence[Act]
     """What `enforce` would write."""
     notes: Sequence[Note]
@@ -33,6 +35,7 @@ class _Budget:
         self._situation = situation
         self._rules = {kind: rule for feature in features for kind, rule in feature.allowances.items()}
         self._allowances: dict[ActKind, Allowance] = {}
+        self._spent: set[ActKind] = set()
 
     def take(self, act: Act) -> bool:
         if act.kind not in self._rules:
@@ -41,7 +44,9 @@ class _Budget:
             self._allowances[act.kind] = self._rules[act.kind](self._situation)
         allowance = self._allowances[act.kind]
         cost = act.node.name not in allowance.holders
-        if allowance.left < cost:
+        # A retry that may land keeps its place, so it gives way while another node waits for one.
+        if allowance.left < cost or (act.kind in self._spent and act.node.name in self._situation.refusals):
+            self._spent.add(act.kind)
             return False
         allowance.left -= cost
         return True
@@ -56,7 +61,12 @@ def plan_for(situation: Situation, features: Sequence[Feature] = FEATURES) -> Pl
     steps = [step for seen in observed for step in _steps(seen, situation, active)]
     notes, reports = [step for step in steps if isinstance(step, Note)], []
     budget, writes = _Budget(situation, active), dict[str, Act]()
-    for act in sorted((step for step in steps if isinstance(step, Act)), key=lambda act: act.kind.urgency):
+    acts = (step for step in steps if isinstance(step, Act))
+    for act in sorted(acts, key=lambda act: (act.node.name in situation.refusals, act.kind.urgency)):
+        if (refusal := situation.refusals.get(act.node.name)) and refusal.times > 1:
+            notes.append(
+                Note(UNWRITABLE, act.node, f"The controller cannot {act.what}: {shorten(refusal.error, 600)}")
+            )
         if act.kind in enforced and act.target.path in writes:
             continue
         if not budget.take(act):

@@ -10,7 +10,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from gpuconfig.settings.config import Config
-from gpuconfig.settings.controller import Mode
+from gpuconfig.settings.controller import MODE_LABELS, Mode
 from gpuwarden.audit.finding import Findings
 from gpuwarden.audit.run import FLEET_CHECKS, Audit, Check, audit_of
 from gpuwarden.controller.cache import Cache
@@ -58,7 +58,8 @@ class StandingAudit:
         try:
             config = self._config
             watched = fleet_of(records, config, datetime.now(UTC))
-            cluster = replace(watched.cluster, opens_new_nodes=config.mode_of("startup") is Mode.ENFORCE)
+            enforced = {name for name in MODE_LABELS if config.mode_of(name) is Mode.ENFORCE}
+            cluster = replace(watched.cluster, enforced=enforced)
             reader = FleetReader(ClusterSource(self._client, may_lag=True), config)
             fleet = reader.completed(replace(watched, cluster=cluster))
             audit = audit_of(fleet, [partial(self._when_calm, check) for check in FLEET_CHECKS])

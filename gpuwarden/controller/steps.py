@@ -7,7 +7,7 @@ from datetime import datetime
 from gpulabels.controller import COMPONENT
 from gpuwarden.objects.node import Node, node_path
 from gpuwarden.objects.pod import OperandPod
-from kubeio.objects import Json
+from kubeio.objects import Json, mapping
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class Act:
     elsewhere: Target | None = None
     """The object to patch, if that is not the node."""
     field_manager: str = COMPONENT
+    is_apply: bool = False
+    """A server-side apply, which also takes a share in fields that have these values already."""
     holds_with: Callable[[Sequence[OperandPod]], bool] | None = None
     """If it rests on the node's operands: whether it still stands with these, read just before the write."""
     if_over_budget: Note | None = None
@@ -67,6 +69,19 @@ class Act:
     @property
     def target(self) -> Target:
         return self.elsewhere or Target(node_path(self.node.name), self.node.version)
+
+    def shows_in(self, node: Node) -> bool:
+        """Whether this later state of its node is what the patch asked for."""
+        held = {
+            **node.all_labels,
+            **node.annotations,
+            "taints": list(node.stored_taints) or None,
+            "unschedulable": node.is_cordoned or None,
+        }
+        parts = (("metadata", "labels"), ("metadata", "annotations"), ("spec",))
+        return all(
+            held.get(key) == value for part in parts for key, value in mapping(self.patch, *part).items()
+        )
 
 
 Step = Act | Note

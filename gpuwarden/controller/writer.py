@@ -10,14 +10,14 @@ from gpuconfig.settings.config import Config
 from gpuwarden.controller.steps import Act
 from gpuwarden.objects.kinds import PODS
 from gpuwarden.objects.pod import OperandPod
-from kubeio.client import Client
+from kubeio.client import Client, PatchType
 from kubeio.errors import ApiError, KubeError
 from kubeio.objects import Json
 from kubeio.updates import patch_locked
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 8
+AT_ONCE = 8
 # Less than a Lease's duration minus its renewal deadline, so that no write outlives the hold.
 _TIMEOUT = 4.0
 
@@ -35,12 +35,13 @@ class WriteOutcome:
     result: WriteResult
     stored: Json | None = None
     may_have_landed: bool = False
+    error: str = ""
 
 
 class PlanWriter:
     def __init__(self, client: Client, config: Config) -> None:
         self._client, self._config = client.with_timeout(_TIMEOUT), config
-        self._pool = ThreadPoolExecutor(_AT_ONCE, "write")
+        self._pool = ThreadPoolExecutor(AT_ONCE, "write")
 
     def write(self, acts: Sequence[Act], may_write: Callable[[], bool]) -> list[WriteOutcome]:
         """An act is dropped once `may_write` is false."""
@@ -53,12 +54,18 @@ class PlanWriter:
                 return WriteOutcome(act, WriteResult.CONFLICT)
             if not may_write():
                 return None
-            is_sent, params = True, {"fieldManager": act.field_manager}
-            stored = patch_locked(self._client, act.target.path, act.target.version, act.patch, params=params)
+            is_sent, params = (
+                True,
+                {"fieldManager": act.field_manager} | ({"force": "true"} if act.is_apply else {}),
+            )
+            kind = PatchType.APPLY if act.is_apply else PatchType.MERGE
+            stored = patch_locked(self._client, act.target.path, act.target.version, act.patch, kind, params)
         except KubeError as error:
             log.warning("cannot write", extra={"node": act.node.name, "act": act.what, "cause": str(error)})
             is_refused = isinstance(error, ApiError) and error.status < 500
-            return WriteOutcome(act, WriteResult.FAILED, may_have_landed=is_sent and not is_refused)
+            return WriteOutcome(
+                act, WriteResult.FAILED, may_have_landed=is_sent and not is_refused, error=str(error)
+            )
         return (
             WriteOutcome(act, WriteResult.WRITTEN, stored)
             if stored

@@ -58,8 +58,9 @@ def _with_startup_taint(reader: FleetReader) -> str:
 
 def _tolerations(reader: FleetReader, installed: Sequence[Installed], holder: str) -> Iterator[CheckResult]:
     harms = {}
-    if any(each.taints for each in installed):
-        harms[QUARANTINE_TAINT] = Status.WARNING, f"so a failed node is closed only with {SOFT}"
+    for each in (each for each in installed if each.closes and each.method != "cordon"):
+        means = f"only with {SOFT}" if each.method == "taint" else "with a cordon, which only a person lifts"
+        harms[QUARANTINE_TAINT] = Status.WARNING, f"so a failed node is closed {means}"
     if holder or any(each.opens for each in installed):
         harms[STARTUP_TAINT] = (
             (Status.FAILED, f"which {holder} has")

@@ -1,6 +1,6 @@
 """What surrounds a fleet's nodes, as of one moment. None always means "not known"."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -45,8 +45,8 @@ class Cluster:
     budgets: Sequence[Budget] = ()
     agents: Sequence[DaemonSet] = ()
     has_agents: bool = False
-    opens_new_nodes: bool | None = None
-    """Whether a controller removes start-up taints."""
+    enforced: Collection[str] | None = None
+    """The features that a running controller enforces."""
     reread: Mapping[str, Node | None] = field(default_factory=dict)
     """The nodes whose labels had changed when they were read again after their pods. None if one has gone."""
 

@@ -58,14 +58,15 @@ class NodeFacts:
     @property
     def has_silent_agent(self) -> bool:
         beating = [each for each in self.node.conditions.values() if each.heartbeat]
-        return bool(beating) and all(each.is_silent(self.cluster.clock.now) for each in beating)
+        return bool(beating) and all(self.node.is_silent(each, self.cluster.clock.now) for each in beating)
 
     @property
     def expects_agent(self) -> bool:
         """An agent's DaemonSet would give the node a pod, even while it has the start-up taint."""
         barring = [each for each in self.node.taints if (each.key, each.effect) == (STARTUP_TAINT, HARD)]
         return any(
-            agents.selects(self.node) and all(each.is_tolerated_by(agents.tolerations) for each in barring)
+            agents.selects(self.node.all_labels)
+            and all(each.is_tolerated_by(agents.tolerations) for each in barring)
             for agents in self.cluster.agents
         )
 
@@ -133,9 +134,14 @@ class NodeFacts:
         return not own or any(has_labels(each.selector, self.node.all_labels) for each in own)
 
     @property
+    def takes_driver_from_objects(self) -> bool:
+        """Only an NVIDIADriver would install its driver. That holds under GPUCluster too, which runs DRA."""
+        return self.policy.uses_driver_objects if self.policy else is_on(self.labels, "dra-driver")
+
+    @property
     def lacks_driver_object(self) -> bool:
         """NVIDIADrivers install the cluster's drivers, and none of them selects this node."""
-        drivers = self.cluster.drivers if self.policy and self.policy.uses_driver_objects else None
+        drivers = self.cluster.drivers if self.takes_driver_from_objects else None
         return drivers is not None and not any(
             has_labels(each.selector, self.node.all_labels) for each in drivers
         )

@@ -102,7 +102,7 @@ def lifted(labels: Labels, holds: Sequence[Hold]) -> dict[str, str]:
 def stuck_pauses(node: Node, clock: Clock) -> list[Pause]:
     """By the word of the node's agent, unless that has fallen silent."""
     stuck = node.conditions.get(STUCK_CONDITION)
-    if stuck is None or stuck.status != "True" or stuck.is_silent(clock.now):
+    if stuck is None or stuck.status != "True" or node.is_silent(stuck, clock.now):
         return []
     try:
         record = read_stored(

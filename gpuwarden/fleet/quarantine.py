@@ -6,7 +6,14 @@ from datetime import datetime
 import msgspec
 
 from gpulabels.agent import HEALTHY_CONDITION
-from gpulabels.controller import COMPONENT, HARD, QUARANTINE_TAINT, SOFT, WAS_CORDONED_ANNOTATION
+from gpulabels.controller import (
+    COMPONENT,
+    HARD,
+    QUARANTINE_TAINT,
+    SOFT,
+    UPGRADE_CORDONERS,
+    WAS_CORDONED_ANNOTATION,
+)
 from gpulabels.deploy import paused_keys
 from gpulabels.keys import UPGRADE_STATE
 from gpulabels.managers import Pause
@@ -23,7 +30,11 @@ def health_of(node: Node, now: datetime) -> str:
     """The status of `GPUHealthy`. Empty where no agent vouches for it now."""
     if (health := node.conditions.get(HEALTHY_CONDITION)) is None:
         return ""
-    return "" if health.is_silent(now) or (health.status == "True" and not node.is_ready) else health.status
+    return (
+        ""
+        if node.is_silent(health, now) or (health.status == "True" and not node.is_ready)
+        else health.status
+    )
 
 
 def effects_of(node: Node, key: str) -> list[str]:
@@ -31,10 +42,12 @@ def effects_of(node: Node, key: str) -> list[str]:
 
 
 def has_our_cordon(node: Node) -> bool:
-    """Whoever uncordons and cordons again takes the field over."""
-    closure = record_on(node).closed
-    is_laid = closure.method == CORDON if closure else bool(why_unreadable(node))
-    return is_laid and node.is_cordoned and node.cordoned_by == (COMPONENT,)
+    """Also one that the controller shares with the driver upgrade that laid it."""
+    return node.is_cordoned and set(node.cordoned_by) - UPGRADE_CORDONERS == {COMPONENT}
+
+
+def has_upgrades_cordon(node: Node) -> bool:
+    return node.is_cordoned and bool(node.cordoned_by) and UPGRADE_CORDONERS.issuperset(node.cordoned_by)
 
 
 def closed_by(node: Node) -> str:
@@ -53,7 +66,7 @@ def is_closed(node: Node) -> bool:
 
 def awaits_release(node: Node) -> bool:
     closure = record_on(node).closed
-    return is_closed(node) and closure is not None and (closure.is_repeat or closure.method == CORDON)
+    return has_our_cordon(node) or (is_closed(node) and closure is not None and closure.is_repeat)
 
 
 def seems_closed_by(node: Node) -> str:
@@ -81,7 +94,12 @@ def taints_patch(node: Node, without: Collection[str], added: Json | None = None
 
 
 def reopening_patch(node: Node, now: datetime) -> Json:
-    patch = {} if why_unreadable(node) else record_on(node).patch(closed=None, reopened_at=now)
+    overruled = node.conditions[HEALTHY_CONDITION].heartbeat if node.has_failed else None
+    patch = (
+        {}
+        if why_unreadable(node)
+        else record_on(node).patch(closed=None, reopened_at=now, overruled=overruled)
+    )
     return merged(patch, lifting_patch(node, [QUARANTINE_TAINT]))
 
 

@@ -59,10 +59,10 @@ def _driver(view: NodeFacts) -> Iterator[str]:
 def _has_hosts_driver(operand: str, view: NodeFacts) -> bool:
     """NVIDIADrivers install the cluster's drivers, none has a DaemonSet for this node, and yet it serves."""
     return (
-        view.policy is not None
-        and view.policy.uses_driver_objects
+        view.takes_driver_from_objects
         and not any(
-            each.operand == operand and each.selects(view.node) for each in view.cluster.daemon_sets or ()
+            each.operand == operand and each.selects(view.node.all_labels)
+            for each in view.cluster.daemon_sets or ()
         )
         and bool(view.supply.resources)
     )
@@ -91,6 +91,9 @@ def _layout(view: NodeFacts) -> Iterator[str]:
     state = labels.get(keys.VGPU_CONFIG_STATE)
     if runs("vgpu-device-manager", labels, policy) and state != SUCCESS:
         yield f"its vGPU config is not applied: its state is {state or 'unset'}"
+    mode, state = labels.get(keys.CC_MODE), labels.get(keys.CC_MODE_STATE)
+    if mode and state != mode and may_run("cc-manager", labels, policy):
+        yield f"{keys.CC_MODE} {shown(mode)} is not applied: its state is {state or 'unset'}"
 
 
 def _resources(view: NodeFacts) -> Iterator[str]:

@@ -46,6 +46,8 @@ class ControllerRecord(_Entry, frozen=True):
     version: int
     closed: Closure | None = None
     reopened_at: Moment | None = None
+    overruled: Moment | None = None
+    """The heartbeat of a dead agent's `False`, against which a person has reopened the node."""
     opened: Opening | None = None
     lifts: tuple[Lift, ...] = ()
     """Those of the last day."""

@@ -15,7 +15,7 @@ from gpulabels.agent import (
     OWN_CONDITIONS,
     OWNED_LABELS_ANNOTATION,
 )
-from gpulabels.controller import STARTUP_TAINT, WAS_CORDONED_ANNOTATION
+from gpulabels.controller import STARTUP_TAINT, WAS_CORDONED_ANNOTATION, cordon_owners
 from gpulabels.keys import GPU_PRESENT, GPU_PRODUCT, NVIDIA_PREFIX, UPGRADE_STATE, Labels, is_deploy_key
 from gpulabels.operands import ALL_OPERANDS
 from gpulabels.resources import device_count, is_gpu_resource, may_be_gpu_resource
@@ -49,10 +49,6 @@ class Condition:
             sys.intern(reason),
             moment(condition, "lastTransitionTime"),
         )
-
-    def is_silent(self, now: datetime) -> bool:
-        """For a condition of the agent's, which has then missed three heartbeats."""
-        return self.heartbeat is not None and now - self.heartbeat > SILENT_AFTER
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,17 +108,18 @@ class Node:
             _gpu_resources(dig(node, "status", "capacity")),
             None if allocatable is None else _gpu_resources(allocatable),
             tuple(taints),
-            tuple(
-                str(dig(entry, "manager"))
-                for entry in listed(metadata, "managedFields")
-                if "f:unschedulable" in mapping(entry, "fieldsV1", "f:spec")
-            ),
+            tuple(sorted(cordon_owners(listed(metadata, "managedFields")))),
         )
 
     @property
     def is_ready(self) -> bool:
         """True too where the input does not say."""
         return self.ready is None or self.ready.status == "True"
+
+    def is_silent(self, condition: Condition, now: datetime) -> bool:
+        """Its agent has missed three heartbeats. The time is the kubelet's, whose clock is the agent's."""
+        own_time = self.ready.heartbeat if self.ready and self.is_ready else None
+        return condition.heartbeat is not None and (own_time or now) - condition.heartbeat > SILENT_AFTER
 
     @property
     def has_failed(self) -> bool:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from gpuconfig.gpu_pods import uses_gpus
+from gpuconfig.settings.injection import PREFLIGHT_CONTAINER
 from gpuconfig.writers import PAUSE_OF, WriterTable
 from gpulabels.agent import HEALTHY_LABEL
 from gpulabels.keys import DEPLOY_PREFIX, Labels
@@ -101,6 +102,7 @@ class Workload:
     is_daemon: bool
     requires_health: bool
     """It has a required affinity that its node stops meeting once `gpuwarden.dev/healthy` is `false`."""
+    in_preflight_since: datetime | None
 
     @classmethod
     def of(cls, pod: Json) -> Self | None:
@@ -118,6 +120,7 @@ class Workload:
             any(dig(owner, "kind") in ("DaemonSet", "Node") for owner in listed(metadata, "ownerReferences")),
             mapping(spec, "nodeSelector").get(HEALTHY_LABEL, "false") != "false"
             or (bool(terms) and all(map(_excludes_failed_nodes, terms))),
+            _in_preflight_since(pod),
         )
 
     def __str__(self) -> str:
@@ -144,6 +147,12 @@ def _excludes_failed_nodes(term: Any) -> bool:
         and dig(each, "operator") == ("NotIn" if "false" in listed(each, "values") else "In")
         for each in listed(term, "matchExpressions")
     )
+
+
+def _in_preflight_since(pod: Json) -> datetime | None:
+    statuses = listed(pod, "status", "initContainerStatuses")
+    checks = (each for each in statuses if str(dig(each, "name")).startswith(PREFLIGHT_CONTAINER))
+    return moment(next(checks, None), "state", "running", "startedAt")
 
 
 def _has_completed(pod: Json, init_container: str) -> bool:

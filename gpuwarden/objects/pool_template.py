@@ -8,6 +8,11 @@ from gpuwarden.objects.kinds import MACHINE_SETS, NODE_POOLS, Resource
 from gpuwarden.objects.taints import Taint
 from kubeio.objects import Json, dig, listed, mapping
 
+WHERE_IT_BELONGS = (
+    "have the pool's template set it only at registration (Karpenter's startupTaints, Cluster API's "
+    "propagation OnInitialization), or not at all"
+)
+
 
 @dataclass(frozen=True)
 class Template:
@@ -17,6 +22,8 @@ class Template:
     label_sets: tuple[Labels, ...]
     """The labels that every node gets, and then those with each value that a requirement leaves open."""
     taints: tuple[Taint, ...]
+    lasting_taints: tuple[Taint, ...]
+    """Those that the platform puts back on a node."""
 
     @classmethod
     def of(cls, resource: Resource, template: Json) -> Self | None:
@@ -31,8 +38,14 @@ class Template:
         choices = [{**fixed, key: value} for key, values in required if key not in fixed for value in values]
         spec = dig(template, "spec", "template", "spec")
         taints = tuple(map(Taint.of, (*listed(spec, "taints"), *listed(spec, "startupTaints"))))
+        lasting = [
+            each
+            for each in listed(spec, "taints")
+            if resource in (NODE_POOLS, MACHINE_SETS) or dig(each, "propagation") == "Always"
+        ]
+        namespace = str(metadata.get("namespace") or "")
         return cls(
-            resource, str(metadata.get("namespace") or ""), metadata["name"], (fixed, *choices), taints
+            resource, namespace, metadata["name"], (fixed, *choices), taints, tuple(map(Taint.of, lasting))
         )
 
     def __str__(self) -> str:

@@ -35,8 +35,17 @@ class DaemonSet:
         tolerations, terms = listed(spec, "tolerations"), listed(spec, *REQUIRED_TERMS)
         return cls(_name(daemon_set), operand, selector, tuple(tolerations), tuple(terms))
 
-    def selects(self, node: Node) -> bool:
-        labels = node.all_labels
+    @property
+    def is_for_linux(self) -> bool:
+        os = "kubernetes.io/os"
+        terms = [
+            [each for each in listed(term, "matchExpressions") if dig(each, "key") == os]
+            for term in self.terms
+        ]
+        is_allowed = any(selects({"matchExpressions": each}, {os: "linux"}) for each in terms or [[]])
+        return is_allowed and self.selector.get(os, "linux") == "linux"
+
+    def selects(self, labels: Labels) -> bool:
         return has_labels(self.selector, labels) and any(selects(each, labels) for each in self.terms or [{}])
 
 

@@ -48,5 +48,7 @@ def selects(selector: Json, labels: Labels) -> bool:
 
 def _meets(expression: object, labels: Labels) -> bool:
     operator, value = dig(expression, "operator"), labels.get(str(dig(expression, "key")))
+    if operator in ("Gt", "Lt"):  # Only a node affinity has these. In doubt, it selects.
+        return value is not None
     found = value in listed(expression, "values") if operator in ("In", "NotIn") else value is not None
     return found == (operator in ("In", "Exists"))

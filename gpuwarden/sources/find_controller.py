@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from gpuconfig.settings.controller import MODE_LABELS, Mode
 from gpulabels.controller import SELECTOR
-from gpuwarden.fleet.quarantine import CORDON
 from gpuwarden.objects.kinds import DEPLOYMENTS, Source
 from kubeio.documents import DocumentError, load_document
 from kubeio.objects import Json, dig, mapping
@@ -18,7 +17,8 @@ class Installed:
     name: str
     modes: Mapping[str, str]
     """The mode in force, by feature."""
-    cordons: bool
+    method: str
+    """Of its quarantine."""
     is_available: bool
 
     @property
@@ -28,10 +28,6 @@ class Installed:
     @property
     def closes(self) -> bool:
         return self.modes["quarantine"] == Mode.ENFORCE
-
-    @property
-    def taints(self) -> bool:
-        return self.closes and not self.cordons
 
     @property
     def opens(self) -> bool:
@@ -51,13 +47,13 @@ def installed_controllers(source: Source) -> Iterator[Installed]:
                 str(metadata.get("namespace")),
                 str(metadata.get("name")),
                 {feature: str(labels.get(key, "unknown")) for feature, key in MODE_LABELS.items()},
-                _cordons(each),
+                _method(each),
                 bool(dig(each, "status", "availableReplicas")),
             )
 
 
-def _cordons(deployment: Json) -> bool:
+def _method(deployment: Json) -> str:
     text = dig(deployment, "spec", "template", "metadata", "annotations", "gpuwarden.dev/config")
     with suppress(DocumentError):
-        return bool(dig(load_document(str(text).encode()), "controller", "quarantine", "method") == CORDON)
-    return False
+        return str(dig(load_document(str(text).encode()), "controller", "quarantine", "method") or "auto")
+    return "auto"

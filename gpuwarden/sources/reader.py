@@ -9,6 +9,7 @@ from functools import cached_property
 from gpuconfig.catalog import Catalog
 from gpuconfig.cluster_policy import DEFAULT_MAPS, ClusterPolicy
 from gpuconfig.settings.config import Config
+from gpuconfig.settings.controller import Mode
 from gpulabels.agent import HEALTHY_LABEL
 from gpulabels.controller import STARTUP_TAINT
 from gpulabels.resources import DRA_DRIVER
@@ -16,6 +17,7 @@ from gpuwarden.fleet.clock import Clock
 from gpuwarden.fleet.cluster import Cluster, OperatorPlace, by_node
 from gpuwarden.fleet.cures import Cures
 from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.fleet.quarantine import seems_closed_by
 from gpuwarden.objects import kinds
 from gpuwarden.objects.kinds import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, Source
 from gpuwarden.objects.node import Node
@@ -154,8 +156,8 @@ class FleetReader:
             )
             cluster = replace(cluster, slices=None if slices is None else by_node(slices, bare))
         taints = [taint for each in (nodes, fleet.templates) for holder in each for taint in holder.taints]
-        if any(taint.key == STARTUP_TAINT for taint in taints):
-            cluster = replace(cluster, opens_new_nodes=self._opens_new_nodes(), agents=self._agents())
+        if any(taint.key == STARTUP_TAINT for taint in taints) or any(map(seems_closed_by, nodes)):
+            cluster = replace(cluster, enforced=self._enforced(), agents=self._agents())
         return self._with_jobs(replace(fleet, cluster=cluster))
 
     def _with_jobs(self, fleet: Fleet, most_nodes: int | None = None) -> Fleet:
@@ -163,7 +165,11 @@ class FleetReader:
         if any(node.is_managed for node in fleet.nodes) and (policy is None or policy.uses_driver_objects):
             cluster = replace(cluster, drivers=self.lists.records(kinds.DRIVERS, "the NVIDIADrivers"))
         emptying = [view.name for view in fleet.views if view.is_slow_to_empty]
-        failed = [node.name for node in fleet.nodes if node.all_labels.get(HEALTHY_LABEL) == "false"]
+        failed = [
+            node.name
+            for node in fleet.nodes
+            if node.has_failed or node.all_labels.get(HEALTHY_LABEL) == "false"
+        ]
         names = list(dict.fromkeys([*emptying, *failed]))
         if most_nodes and len(names) > most_nodes:
             self.lists.give_up("the jobs on some nodes", f"{len(names)} nodes are too many to ask about")
@@ -195,10 +201,11 @@ class FleetReader:
             return not fleet.is_whole and bool(next(self.source.items(NODES, labels=HEALTHY_LABEL), None))
         return False
 
-    def _opens_new_nodes(self) -> bool | None:
-        with self.lists.if_allowed(what := "whether a controller removes start-up taints"):
+    def _enforced(self) -> set[str] | None:
+        with self.lists.if_allowed(what := "whether a controller looks after our taints and cordons"):
             if (found := list(installed_controllers(self.source))) or self.source.is_live:
-                return any(each.opens and each.is_available for each in found)
+                modes = (item for each in found if each.is_available for item in each.modes.items())
+                return {feature for feature, mode in modes if mode == Mode.ENFORCE}
             self.lists.give_up(what, "the input does not hold the controller's Deployment")
         return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import msgspec
 from rich.console import Console
 
 from gpulabels import keys
@@ -15,6 +16,7 @@ from gpuwarden.fleet.fleet import Fleet, NodeView
 from gpuwarden.fleet.node_state import NodeState, Service
 from gpuwarden.fleet.operand_states import DOES_NOT_APPLY, operand_reasons
 from gpuwarden.fleet.quarantine import awaits_release, describe_closure
+from gpuwarden.objects.agent_record import faults_on, in_brief
 from gpuwarden.objects.controller_record import record_on
 from gpuwarden.objects.node import Node
 from gpuwarden.views.audit import item_of
@@ -52,6 +54,7 @@ def explanation_of(fleet: Fleet) -> Json:
         "pauses": list(map(str, view.holds)),
         "config": list(_configs(node)),
         "agent": list(_conditions(node)),
+        "faults": msgspec.to_builtins(faults_on(node)),
         "controller": list(_acts_of_controller(view)),
         "findings": [{"rule": each.rule, **item_of(each)} for each in audit.findings],
         "notChecked": audit.not_checked,
@@ -134,6 +137,7 @@ def _conditions(node: Node) -> Iterator[str]:
         if condition := node.conditions.get(name):
             when = f" (as of {condition.heartbeat.isoformat()})" if condition.heartbeat else ""
             yield f"{name} is {condition.status}: {condition.message}{when}"
+    yield from (f"{in_brief(fault)}, since {in_utc(fault.since)}" for fault in faults_on(node))
 
 
 def _acts_of_controller(view: NodeView) -> Iterator[str]:
@@ -144,7 +148,7 @@ def _acts_of_controller(view: NodeView) -> Iterator[str]:
             yield "only `gpuwarden release` reopens it"
     elif ledger.reopened_at:
         yield f"it was reopened at {in_utc(ledger.reopened_at)}"
-    if node.has_startup_taint:
+    if node.has_startup_taint and not ledger.opened:
         lacks = "; ".join(view.missing)
         yield f"the start-up taint waits, as {lacks}" if lacks else "it passes every test of a new node"
     if opening := ledger.opened:

@@ -1,9 +1,10 @@
-"""Asks for the verdict, under a limit that covers the name lookup too."""
+"""Asks for the verdict, under a limit that covers the name lookup too, and waits while that says to."""
 
 import http.client
 import queue
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from urllib.parse import urlencode, urlsplit
 
@@ -13,37 +14,71 @@ from nodeagent.preflight.outcome import PreflightOutcome, PreflightResult, judge
 # This leaves a second, of the three that a pod may lose, for the process to start.
 _ANSWER_SECONDS = 2.0
 _ASK_AGAIN_SECONDS = 1.0
+# Longer than an agent's restart. It has an end, so that removing gpuwarden frees every pod.
+_AWAY_SECONDS = 300.0
 _LARGEST_ANSWER = 1 << 16
 
+Ask = Callable[[bool], PreflightOutcome]
+"""Told whether the pod is waiting on a failure."""
 
-def check(
-    agent_url: str, own_node: str | None, wait: float, own_pod: tuple[str, str] | None = None
-) -> PreflightOutcome:
+
+def check(ask: Ask, wait: float, failure_wait: float, on_waiting: Callable[[str], None]) -> PreflightOutcome:
     """Never `NOT_READY`: that is waited out, or becomes `UNCHECKED`."""
     deadline = time.monotonic() + wait
     status = StateLog()
-    while (outcome := _ask_in_time(agent_url, own_node)).result is PreflightResult.NOT_READY:
+    while (outcome := ask(False)).result is PreflightResult.NOT_READY:
         if (left := deadline - time.monotonic()) <= 0:
             return PreflightOutcome(
                 PreflightResult.UNCHECKED, f"the GPUs are not ready after {wait:g} s ({outcome.message})"
             )
         status.report(f"waiting for the GPUs to be ready: {outcome.message}")
         time.sleep(min(_ASK_AGAIN_SECONDS, left))
+    if outcome.result is PreflightResult.FAILED:
+        return _outwait(outcome, ask, failure_wait, on_waiting)
+    return outcome
+
+
+def _outwait(
+    failure: PreflightOutcome, ask: Ask, seconds: float, on_waiting: Callable[[str], None]
+) -> PreflightOutcome:
+    confirmed_at = time.monotonic()
+    deadline = confirmed_at + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        on_waiting(failure.message)
+        time.sleep(min(_ASK_AGAIN_SECONDS, left))
+        if (outcome := ask(True)).result is PreflightResult.FAILED:
+            failure, confirmed_at = outcome, time.monotonic()
+        elif outcome.result in (PreflightResult.HEALTHY, PreflightResult.SPARED):
+            return outcome
+        elif time.monotonic() - confirmed_at >= _AWAY_SECONDS:
+            return PreflightOutcome(
+                PreflightResult.UNCHECKED,
+                f"no agent has confirmed the failure for five minutes ({outcome.message})",
+            )
+    return failure
+
+
+def ask_agent(
+    agent_url: str, own_node: str | None, own_pod: tuple[str, str] | None, is_waiting: bool
+) -> PreflightOutcome:
+    outcome = _ask_in_time(agent_url, own_node, None, False)
     # A second request, so that whatever goes wrong with it leaves the pod stopped.
     if outcome.result is PreflightResult.FAILED and own_pod:
-        for_pod = _ask_in_time(agent_url, own_node, own_pod)
+        for_pod = _ask_in_time(agent_url, own_node, own_pod, is_waiting)
         if for_pod.result in (PreflightResult.FAILED, PreflightResult.SPARED, PreflightResult.HEALTHY):
             return for_pod
     return outcome
 
 
 def _ask_in_time(
-    agent_url: str, own_node: str | None, own_pod: tuple[str, str] | None = None
+    agent_url: str, own_node: str | None, own_pod: tuple[str, str] | None, is_waiting: bool
 ) -> PreflightOutcome:
     # A socket's timeout bounds neither getaddrinfo nor an answer that trickles in. The thread is one request,
     # and no task to supervise: however it ends, the wait below ends too.
     outcomes: queue.SimpleQueue[PreflightOutcome] = queue.SimpleQueue()
-    threading.Thread(target=lambda: outcomes.put(_ask(agent_url, own_node, own_pod)), daemon=True).start()
+    threading.Thread(
+        target=lambda: outcomes.put(_ask(agent_url, own_node, own_pod, is_waiting)), daemon=True
+    ).start()
     try:
         return outcomes.get(timeout=_ANSWER_SECONDS)
     except queue.Empty:
@@ -52,9 +87,15 @@ def _ask_in_time(
         )
 
 
-def _ask(agent_url: str, own_node: str | None, own_pod: tuple[str, str] | None) -> PreflightOutcome:
+def _ask(
+    agent_url: str, own_node: str | None, own_pod: tuple[str, str] | None, is_waiting: bool
+) -> PreflightOutcome:
     try:
-        query = "?" + urlencode({"namespace": own_pod[0], "pod": own_pod[1]}) if own_pod else ""
+        query = (
+            "?" + urlencode({"namespace": own_pod[0], "pod": own_pod[1]}) + "&waiting=1" * is_waiting
+            if own_pod
+            else ""
+        )
         url = urlsplit(agent_url)
         if url.scheme != "http" or not url.hostname:
             return PreflightOutcome(

@@ -68,5 +68,5 @@ def judge(answer: bytes, own_node: str | None, own_pod: tuple[str, str] | None =
             return PreflightOutcome(
                 PreflightResult.SPARED, f"{pod.get('message')}, and the failure is elsewhere: {message}"
             )
-        return PreflightOutcome(result, f"{message}. This pod is stopped because {pod.get('message')}")
+        return PreflightOutcome(result, f"{message}. It concerns this pod because {pod.get('message')}")
     return PreflightOutcome(result, message)

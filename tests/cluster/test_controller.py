@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from dev.chart import POLICIES, registered
 from dev.control_plane import NODES
 from dev.controller import LocalController, enforcing
 from dev.fleet_objects import operand_pod
@@ -278,3 +279,48 @@ def test_no_new_pod_lands_on_a_failed_node_while_running_pods_stay_and_operands_
 
         site.report("failing", "True")
         wait_until(lambda: site.admin.get(waiting)["spec"].get("nodeName") == "failing", "the waiting pod")
+
+
+def refusing(name, resource, operation, condition):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}
+    spec = {
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": f"!({condition})", "reason": "Forbidden"}],
+    }
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [
+        {"kind": kind, "metadata": {"name": name}, "spec": each}
+        for kind, each in zip(POLICIES, (spec, binding), strict=True)
+    ]
+
+
+def test_a_node_that_cannot_be_written_costs_only_itself(site):
+    for name in ("a-locked", "b"):
+        site.add(name, "False")
+    with (
+        registered(site.plane, refusing("lock", "nodes", "UPDATE", "object.metadata.name == 'a-locked'")),
+        LocalController(site.plane, enforcing(quarantine=QUICK | {"maxNodes": 1})),
+    ):
+        site.wait_for_taints("b", CLOSED)
+        site.report("b", "True")
+        assert "cannot close the node with a NoSchedule taint: " in site.event("a-locked", "WriteFailed")
+
+
+def test_an_event_outlasts_a_spell_of_refusals(site):
+    site.add("gpu-1")
+    with LocalController(site.plane, ENFORCING) as controller:
+        with registered(site.plane, refusing("starting", "events", "CREATE", "true")):
+            site.report("gpu-1", "False")
+            controller.process.wait_until(
+                lambda: "cannot record an Event" in controller.process.output(), "a 403"
+            )
+        assert "GPU 3: Xid 79" in site.event("gpu-1", "NodeClosed")
+
+
+def test_a_write_whose_answer_is_lost_gets_its_event(site):
+    site.add("gpu-1", "False")
+    with ApiRelay(site.plane) as relay:
+        relay.swallowed = b"PATCH /api/v1/nodes/"
+        with LocalController(site.plane, ENFORCING, relay.url) as controller:
+            assert "GPU 3: Xid 79" in site.event("gpu-1", "NodeClosed")
+            assert controller.metric("gpuwarden_controller_actions_total", result="written") == 0

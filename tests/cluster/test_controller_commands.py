@@ -1,9 +1,13 @@
 """`doctor`, `audit`, `cleanup`, `release` and `unpause`, where the controller has been or should be."""
 
+import json
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
+from dev.chart import render
 from dev.control_plane import NODES
-from dev.controller import enforcing
+from dev.controller import LocalController, enforcing
 from dev.operator_objects import NODE_POOLS, define, existing, installed_operator, node_pool
 from tests.support.charts import installed
 from tests.support.controller import (
@@ -73,7 +77,10 @@ def test_doctor_follows_the_modes_of_the_installed_controller(site):
     values = {"webhook": {"enabled": False}, "controller": enforcing()["controller"] | {"enabled": True}}
     with installed(site.plane, values):
         assert verdicts(site) == ["failed controller", "warning tolerations", "warning tolerations"]
-        assert f"only with PreferNoSchedule: add {{key: {QUARANTINE}, operator" in doctors_lines(site)[1]
+        assert (
+            f"with a cordon, which only a person lifts: add {{key: {QUARANTINE}, operator"
+            in doctors_lines(site)[1]
+        )
 
         status = dict.fromkeys(("replicas", "readyReplicas", "availableReplicas"), 1)
         site.admin.patch(f"{DEPLOYMENT}/status", {"status": status})
@@ -137,3 +144,48 @@ def test_unpause_says_what_the_controller_could_not_prove(site):
     result = run(site, "unpause", "gpu-1", "--yes")
     assert "may have left the driver half unloaded" in result.output
     assert site.plane.labels("gpu-1")[PLUGIN] == "true"
+
+
+def test_cleanup_says_one_true_thing_of_each_node_in_mid_upgrade(site):
+    cordon_as_the_controller(site, "ours", {UPGRADE: "pod-restart-required"})
+    site.add("tainted", "False", {UPGRADE: "pod-restart-required"}, taints=[CLOSED], unschedulable=True)
+    site.report("ours", "False")
+    for flags, verb in [(["--dry-run"], "would not be"), ([], "not")]:
+        lines = run(site, "cleanup", "--controller-only", *flags).stderr.splitlines()
+        assert [line for line in lines if "ours" in line or "tainted" in line] == [
+            "Warning: tainted has a failed GPU, and will take new pods again once "
+            "the cordon that someone else laid is lifted.",
+            f"ours: {verb} cleaned: the controller's cordon has to stay, as its driver upgrade has not "
+            "ended (pod-restart-required)",
+        ]
+
+
+@pytest.mark.parametrize("labels", [{"gpuwarden.dev/failure": "a1"}, {}], ids=["with an id", "without"])
+def test_release_by_force_overrules_a_dead_agent_for_good_and_says_who_did_it(site, labels):
+    died = datetime.now(UTC) - timedelta(minutes=1 if labels else 60)
+    site.add(
+        "gpu-1",
+        "False",
+        labels | {"gpuwarden.dev/healthy": "false"},
+        taints=[CLOSED],
+        annotations=closure(),
+        at=died,
+    )
+    assert (run(site, "release", "gpu-1", "--wait=1").exit_code, site.taints("gpu-1")) == (1, [CLOSED])
+    assert (run(site, "release", "gpu-1", "--wait=1", "--force").exit_code, site.taints("gpu-1")) == (0, [])
+    events = json.loads(run(site, "history", "gpu-1", "-o", "json").stdout)["events"]
+    deeds = "released the failure a1 and " * bool(labels) + "reopened the node with --force"
+    assert (events[-1]["reason"], events[-1]["message"]) == ("NodeReleased", f"admin {deeds}")
+
+    site.add("other", "False")
+    with LocalController(site.plane, enforcing(quarantine={"afterSeconds": 0, "maxNodes": 2})):
+        site.wait_for_taints("other", CLOSED)
+        assert site.taints("gpu-1") == []
+        site.report("gpu-1", "False")
+        site.wait_for_taints("gpu-1", CLOSED)
+
+
+def test_the_chart_refuses_a_wait_for_a_pause_under_a_minute():
+    render({"controller": {"pauses": {"afterSeconds": 60}}})
+    with pytest.raises(RuntimeError, match="afterSeconds"):
+        render({"controller": {"pauses": {"afterSeconds": 59}}})

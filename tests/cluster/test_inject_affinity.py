@@ -1,17 +1,12 @@
-"""Preflight's node affinity, with the chart's rights, the real API server and the real scheduler."""
-
-import copy
-from base64 import b64decode
-from contextlib import contextmanager
+"""What a preflight takes from the cluster, with the chart's rights and the real API server and scheduler."""
 
 import pytest
 
-from dev.control_plane import NODES
-from dev.operand_pods import gpu_pod, pod_review
+from dev.operand_pods import gpu_pod
 from dev.processes import wait_until
 from dev.webhook import guarded
 from tests.support.charts import webhooks_rights
-from tests.support.pod_admission import admit, changed, opted_in
+from tests.support.pod_admission import admit, opted_in
 from tests.support.scheduler import placed, running, schedulable_node
 
 FAILURE = "gpuwarden.dev/failure"
@@ -49,7 +44,12 @@ def plane(own_plane):
 
 @pytest.fixture(scope="module")
 def webhook(plane):
-    with guarded(plane, {}, kinds=["MutatingWebhookConfiguration"], kubeconfig=webhooks_rights(plane)) as it:
+    with guarded(
+        plane,
+        {"rereadSeconds": 20},
+        kinds=["MutatingWebhookConfiguration"],
+        kubeconfig=webhooks_rights(plane),
+    ) as it:
         yield it
 
 
@@ -58,161 +58,102 @@ def team(plane, webhook):
     return opted_in(plane)
 
 
-def await_ids(plane, team, *ids):
-    expected = [term(not_in(*ids))] if ids else None
-    wait_until(lambda: terms_of(admit(plane, team, gpu_pod()).spec) == expected, f"the ids {ids}")
+OURS = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term(RELEASED)}]}
 
 
-@contextmanager
-def failed(plane, team, *ids):
-    nodes = [schedulable_node(plane, {FAILURE: each}) for each in ids]
-    try:
-        await_ids(plane, team, *sorted(ids))
-        yield nodes
-    finally:
-        for node in nodes:
-            plane.admin.delete(f"{NODES}/{node}")
-    await_ids(plane, team)
-
-
-def test_the_ids_follow_the_nodes_and_without_one_there_is_no_affinity(plane, team):
-    plane.create_node({"gpuwarden.dev/healthy": "false"})
-    plane.create_node({FAILURE: ""})
-    assert changed(plane, team, gpu_pod()) == {
-        "/metadata/annotations",
-        "/spec/initContainers/gpuwarden-preflight",
-    }
-    with failed(plane, team, "b2", "a1") as (second, first):
-        plane.set_labels(first, {FAILURE: "c3"})
-        await_ids(plane, team, "b2", "c3")
-        plane.set_labels(second, {FAILURE: None})
-        await_ids(plane, team, "c3")
-
-
-def as_injected(plane, team, affinity, **spec):
-    pod = admit(plane, team, gpu_pod(**spec)).pod
-    pod["spec"]["affinity"] = copy.deepcopy(affinity)
-    return pod
-
-
-@pytest.fixture(scope="class")
-def one_failure(plane, team):
-    with failed(plane, team, "a1"):
-        yield
-
-
-@pytest.mark.usefixtures("one_failure")
-class TestWhileANodeHasFailed:
-    @pytest.mark.parametrize(
-        ("affinity", "terms"),
-        [
-            ({}, [term(not_in("a1"))]),
-            ({"nodeAffinity": PREFERRED}, [term(not_in("a1"))]),
-            (
-                requiring(term(ZONE), {}, {"matchFields": [BY_NAME]}, term(not_in("a1"))),
-                [
-                    term(ZONE, not_in("a1")),
-                    {},
-                    {"matchFields": [BY_NAME]} | term(not_in("a1")),
-                    term(not_in("a1")),
-                ],
-            ),
-            pytest.param(
-                requiring(term(RELEASED, not_in("mine"))),
-                [term(RELEASED, not_in("mine"), not_in("a1"))],
-                id="what the user wrote stays",
-            ),
-        ],
-    )
-    def test_every_term_that_matches_any_node_avoids_it(self, plane, team, affinity, terms):
-        stored = admit(plane, team, gpu_pod(affinity=affinity)).spec["affinity"]["nodeAffinity"]
-        assert stored == {**affinity.get("nodeAffinity", {}), REQUIRED: {"nodeSelectorTerms": terms}}
-
-    @pytest.mark.parametrize(
-        ("metadata", "spec"),
-        [
-            ({}, {"nodeName": "gpu-1"}),
-            ({"labels": {"kueue.x-k8s.io/pod-group-name": "job"}}, {}),
-            ({"annotations": {"kueue.x-k8s.io/pod-group-name": "job"}}, {}),
-            ({"annotations": {"kueue.x-k8s.io/pod-group-serving": "true"}}, {}),
-        ],
-    )
-    def test_a_bound_pod_and_one_of_a_kueue_group_get_none(self, plane, team, metadata, spec):
-        pod = gpu_pod(**spec)
-        pod["metadata"] |= metadata
-        admitted = admit(plane, team, pod)
-        assert admitted.injections == ["inject-preflight"] and "affinity" not in admitted.spec
-
-    def test_kueues_other_pods_get_it(self, plane, team):
-        pod = gpu_pod(schedulingGates=[{"name": "kueue.x-k8s.io/admission"}])
-        pod["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = "team"
-        assert terms_of(admit(plane, team, pod).spec) == [term(not_in("a1"))]
-
-    @pytest.mark.parametrize(
-        ("brought", "terms"),
-        [
-            (None, [term(not_in("a1"))]),
-            (requiring(term(RELEASED)), [term(not_in("a1"))]),
-            (requiring(term(not_in("gone"))), [term(not_in("a1"))]),
-            (requiring(term(not_in("a1"))), [term(not_in("a1"))]),
-            (
-                requiring(
-                    term(RELEASED, ZONE, not_in("gone")), {}, {"matchFields": [BY_NAME]} | term(RELEASED)
-                ),
-                [term(ZONE, not_in("a1")), {}, {"matchFields": [BY_NAME]} | term(not_in("a1"))],
-            ),
-        ],
-    )
-    def test_a_copy_gets_todays_affinity_and_nothing_else(self, plane, team, brought, terms):
-        pod = as_injected(plane, team, brought)
-        pod["spec"]["initContainers"][0]["image"] = "gpuwarden:older"
-        pod["metadata"]["annotations"]["gpuwarden.dev/injected"] = (
-            '{"version":1,"injections":["inject-preflight"],"image":"gpuwarden:older"}'
-        )
-        stored = admit(plane, team, pod).pod
-        assert stored == pod | {"spec": pod["spec"] | {"affinity": requiring(*terms)}}
-
-    def test_a_bound_copy_loses_ours(self, plane, team):
-        pod = as_injected(plane, team, requiring(term(ZONE, RELEASED, not_in("a1"))), nodeName="gpu-1")
-        assert terms_of(admit(plane, team, pod).spec) == [term(ZONE)]
-
-
-@pytest.mark.parametrize("ours", [RELEASED, not_in("gone")])
-def test_a_copy_is_never_left_with_a_term_that_matches_no_node(plane, team, ours):
-    affinity = {"nodeAffinity": requiring(term(ours))["nodeAffinity"] | PREFERRED}
-    assert admit(plane, team, as_injected(plane, team, affinity)).spec["affinity"] == {
-        "nodeAffinity": PREFERRED
+@pytest.mark.parametrize(
+    ("own", "added"),
+    [({}, OURS), (PREFERRED, {}), (requiring(term(ZONE), term(RELEASED))["nodeAffinity"], OURS)],
+)
+def test_a_pod_without_a_preference_of_its_own_gets_ours_and_never_a_requirement(plane, team, own, added):
+    plane.create_node({FAILURE: "a1", "gpuwarden.dev/healthy": "false"})
+    assert admit(plane, team, gpu_pod(affinity={"nodeAffinity": own})).spec["affinity"] == {
+        "nodeAffinity": own | added
     }
 
 
-def test_the_scheduler_avoids_a_failed_node_but_not_one_that_fails_later(plane, team):
-    with running(plane, "kube-scheduler"), failed(plane, team, "a1", "b2"):
-        # The failed nodes are empty, so the scheduler would rather use them.
-        working = schedulable_node(plane)
-        pods = [placed(plane, team, gpu_pod({"limits": {"nvidia.com/gpu": 1, "cpu": 8}})) for _ in range(4)]
-        assert {pod["spec"]["nodeName"] for pod in pods} == {working}
+@pytest.mark.parametrize(
+    ("metadata", "spec"),
+    [
+        ({}, {"nodeName": "gpu-1"}),
+        ({"labels": {"kueue.x-k8s.io/pod-group-name": "job"}}, {}),
+        ({"annotations": {"kueue.x-k8s.io/pod-group-serving": "true"}}, {}),
+    ],
+)
+def test_a_bound_pod_and_one_of_a_kueue_group_get_none(plane, team, metadata, spec):
+    pod = gpu_pod(**spec)
+    pod["metadata"] |= metadata
+    admitted = admit(plane, team, pod)
+    assert admitted.injections == ["inject-preflight"] and "affinity" not in admitted.spec
 
-        # The kubelet asks the same of a running pod when it restarts: does its affinity match this node?
-        plane.set_labels(working, {"gpuwarden.dev/healthy": "false", FAILURE: "c3"})
-        await_ids(plane, team, "a1", "b2", "c3")
-        twin = gpu_pod({}, affinity=pods[0]["spec"]["affinity"])
-        assert placed(plane, team, twin)["spec"]["nodeName"] == working
-        plane.admin.delete(f"{NODES}/{working}")
+
+@pytest.mark.parametrize(
+    ("brought", "terms"),
+    [
+        (requiring(term(RELEASED)), None),
+        (requiring(term(not_in("gone")), term(ZONE)), None),
+        (
+            requiring(term(RELEASED, ZONE, not_in("gone")), {}, {"matchFields": [BY_NAME]} | term(RELEASED)),
+            [term(ZONE), {}, {"matchFields": [BY_NAME]}],
+        ),
+    ],
+)
+def test_a_copy_of_an_older_pod_loses_our_requirement_and_nothing_else(plane, team, brought, terms):
+    pod = admit(plane, team, gpu_pod()).pod
+    pod["spec"]["affinity"] = brought
+    affinity = {"nodeAffinity": OURS | (requiring(*terms)["nodeAffinity"] if terms else {})}
+    assert admit(plane, team, pod).pod == pod | {"spec": pod["spec"] | {"affinity": affinity}}
 
 
-def test_what_is_known_stays_in_use_while_the_api_server_is_away(plane, webhook, team):
-    def patch():
-        return b64decode(
-            webhook.post("/mutate/pods", pod_review(gpu_pod(), team)).json()["response"]["patch"]
-        )
+def test_the_scheduler_avoids_a_failed_node_and_still_uses_it_when_no_other_has_room(plane, team):
+    failed, working = (
+        schedulable_node(plane, {"gpuwarden.dev/healthy": "false"}),
+        schedulable_node(plane, gpus=4),
+    )
+    with running(plane, "kube-scheduler"):
+        pods = [placed(plane, team, gpu_pod({"limits": {"nvidia.com/gpu": 1, "cpu": 8}})) for _ in range(5)]
+    assert [pod["spec"]["nodeName"] for pod in pods] == [*[working] * 4, failed]
 
-    with failed(plane, team, "a1") as (node,):
-        seen = len(webhook.process.output())
-        plane.stop_apiserver()
-        try:
-            wait_until(lambda: "/api/v1/nodes" in webhook.process.output()[seen:], "the interruption")
-            assert b'"a1"' in patch()
-        finally:
-            plane.start_apiserver()
-        plane.set_labels(node, {FAILURE: "b2"})
-        await_ids(plane, team, "b2")
+
+def variables(plane, team, pod):
+    return {
+        each["name"]: each.get("value")
+        for each in admit(plane, team, pod).container("gpuwarden-preflight")["env"]
+    }
+
+
+def test_a_pod_that_cannot_resolve_the_service_gets_its_address(plane, team):
+    assert "whose address is not known" in admit(plane, team, gpu_pod(hostNetwork=True)).warnings[0]
+    service = {
+        "metadata": {"name": "gpuwarden-agent"},
+        "spec": {"clusterIP": "10.96.0.77", "ports": [{"port": 9440}]},
+    }
+    plane.admin.create("/api/v1/namespaces/gpuwarden/services", service)
+
+    def url(**spec):
+        return variables(plane, team, gpu_pod(**spec))["GPUWARDEN_AGENT_URL"]
+
+    wait_until(lambda: url(hostNetwork=True) == "http://10.96.0.77:9440", "the Service's address")
+    assert url(dnsPolicy="Default") == "http://10.96.0.77:9440"
+    assert (
+        url()
+        == url(hostNetwork=True, dnsPolicy="ClusterFirstWithHostNet")
+        == "http://gpuwarden-agent.gpuwarden.svc:9440"
+    )
+
+
+def test_the_pod_of_a_job_that_ignores_42_does_not_wait(plane, team):
+    policy = {"rules": [{"action": "Ignore", "onExitCodes": {"operator": "In", "values": [42]}}]}
+    spec = {"podFailurePolicy": policy, "template": {"spec": gpu_pod(restartPolicy="Never")["spec"]}}
+    uid = plane.admin.create(
+        f"/apis/batch/v1/namespaces/{team}/jobs", {"metadata": {"name": "train"}, "spec": spec}
+    )["metadata"]["uid"]
+
+    def wait(name, uid):
+        pod = gpu_pod()
+        pod["metadata"]["ownerReferences"] = [
+            {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": True}
+        ]
+        return variables(plane, team, pod)["GPUWARDEN_FAILURE_WAIT_SECONDS"]
+
+    assert [wait("train", uid), wait("train", "another"), wait("gone", uid)] == ["0", "forever", "forever"]

@@ -20,6 +20,8 @@ class ApiRelay:
         self._upstream = ssl.create_default_context(cafile=plane.pki.ca)
         self._open, self._silenced = set(), set()
         self._replacement = None
+        self.swallowed = None
+        """A request that begins so reaches the server, and gets no answer."""
         self.holding = False
         self.has_held = False
         self.trickling = False
@@ -83,6 +85,8 @@ class ApiRelay:
             cleanup.callback(asyncio.create_task(self._answer(from_api, client)).cancel)
             while data := await from_client.read(1 << 16):
                 self.requests.append(data.partition(b"\r\n")[0].decode(errors="replace"))
+                if self.swallowed and data.startswith(self.swallowed):
+                    self._silenced.add(client)
                 api.write(data)
 
     async def _answer(self, from_api, client):

@@ -4,7 +4,7 @@ import json
 import uuid
 from contextlib import contextmanager
 
-from dev.chart import CHART, POLICIES, WEBHOOKS, render, settle
+from dev.chart import CHART, POLICIES, WEBHOOKS, installed_objects, settle
 
 EVERYTHING = {"monitoring": {"podMonitors": True, "alerts": True}}
 
@@ -26,9 +26,30 @@ def hooks(objects):
 
 
 def webhooks_rights(plane, values=None):
-    """A kubeconfig for an account that may do across the cluster what the chart lets the webhook do."""
-    rules = one(render(values), "ClusterRole")["rules"]
-    return plane.service_account("gpuwarden", f"webhook-{uuid.uuid4().hex[:8]}", rules)
+    """A kubeconfig for the webhook's account, with the roles that the chart gives it."""
+    objects = installed_objects(values)
+    bindings = [each for each in objects if any(it["name"] == "gpuwarden" for it in each.get("subjects", ()))]
+    names = {each["roleRef"]["name"] for each in bindings}
+    items = [
+        *bindings,
+        *(each for each in objects if each["kind"].endswith("Role") and each["metadata"]["name"] in names),
+    ]
+    account = f"webhook-{uuid.uuid4().hex[:8]}"
+    for each in items:
+        plane.ensure_account(each["metadata"].get("namespace", "gpuwarden"))
+        for named in (each["metadata"], each.get("roleRef", {}), *each.get("subjects", ())):
+            named["name"] = named.get("name", "").replace("gpuwarden", account)
+    plane.run(
+        "kubectl",
+        "create",
+        "--validate=false",
+        "-f-",
+        stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}),
+    )
+    # The API server loads grants in order, so this last one shows that it has them all.
+    return plane.service_account(
+        "gpuwarden", account, [{"apiGroups": [""], "resources": ["componentstatuses"], "verbs": ["get"]}]
+    )
 
 
 def helm_install(plane, values=None, *flags):

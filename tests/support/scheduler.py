@@ -15,10 +15,12 @@ def running(plane, program, *flags):
         yield process
 
 
-def schedulable_node(plane, labels=None, gpus=8):
-    name = plane.create_node(labels)
+def schedulable_node(plane, labels=None, gpus=8, name=None):
+    """With `name`, of a node that exists."""
+    name = name or plane.create_node(labels)
     room = {"cpu": "64", "memory": "256Gi", "pods": "110", "nvidia.com/gpu": str(gpus)}
-    plane.admin.patch(f"{NODES}/{name}/status", {"status": {"capacity": room, "allocatable": room}})
+    status = {"capacity": room, "allocatable": room}
+    plane.admin.patch(f"{NODES}/{name}/status", {"status": status})
     plane.admin.patch(f"{NODES}/{name}", {"spec": {"taints": None}})
     return name
 

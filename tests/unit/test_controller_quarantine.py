@@ -95,7 +95,10 @@ def test_a_second_failure_within_a_week_waits_for_a_person(gap, later):
 
 def test_the_taint_is_hard_only_while_every_daemon_set_tolerates_it():
     fleet = controlled(
-        node("gpu-1", "False"), daemon_set("driver", TOLERANT), daemon_set("dcgm", TOLERANT[:1])
+        node("gpu-1", "False"),
+        daemon_set("driver", TOLERANT),
+        daemon_set("dcgm", TOLERANT[:1]),
+        quarantine={"method": "taint"},
     )
     (act,) = fleet.plan(10).writes
     assert "the DaemonSet nvidia-dcgm does not tolerate it" in act.why and "daemonsets.tolerations" in act.why
@@ -103,7 +106,7 @@ def test_the_taint_is_hard_only_while_every_daemon_set_tolerates_it():
 
     fleet.put(daemon_set("dcgm", [{"operator": "Exists"}]))
     assert (fleet.run(), taints(fleet)) == (["retaint gpu-1"], [CLOSED])
-    fleet.put(daemon_set("new", [{"key": QUARANTINE, "operator": "Exists", "effect": "NoExecute"}]))
+    fleet.put(daemon_set("device-plugin", [{"key": QUARANTINE, "operator": "Exists", "effect": "NoExecute"}]))
     assert (fleet.run(), taints(fleet)) == (["retaint gpu-1"], [SOFT])
 
 
@@ -115,7 +118,7 @@ def test_the_taint_is_hard_only_while_every_daemon_set_tolerates_it():
     ],
 )
 def test_the_taint_is_soft_where_it_looks_in_the_wrong_namespace(objects):
-    (fleet := controlled(*objects)).run(10)
+    (fleet := controlled(*objects, quarantine={"method": "taint"})).run(10)
     assert taints(fleet) == [SOFT]
 
 

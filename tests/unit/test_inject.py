@@ -200,7 +200,7 @@ def test_a_damaged_pod_is_allowed_and_breaks_no_rule(data):
 def test_null_is_an_absent_field():
     pod = gpu_pod(initContainers=None, affinity={"nodeAffinity": None}, securityContext=None)
     paths = [each["path"] for each in judge(edited(pod, "metadata", annotations=None), "team").patch]
-    assert paths == ["/spec/initContainers", "/metadata/annotations"]
+    assert paths == ["/spec/initContainers", "/spec/affinity/nodeAffinity", "/metadata/annotations"]
 
 
 def check(document, *flags):

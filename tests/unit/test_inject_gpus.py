@@ -10,10 +10,8 @@ from dev.operand_pods import claiming_pod, device_class, gpu_pod, pod_review, re
 from dev.tools import ROOT
 from gpuconfig.settings.config import Config
 from gpuwarden.cli import main
-from kubeio.watch import Listed
 from webhook.hooks import build_hooks
 from webhook.review import parse_review
-from webhook.watches.failures import Failures
 
 GPU = {"exactly": {"deviceClassName": "gpu.nvidia.com"}}
 CONFIGURED = {"injection": {"gpuResources": ["volcano.sh/vgpu-number", "nvidia.com/gpu-*"]}}
@@ -127,35 +125,8 @@ def test_an_operands_claim_brings_no_preflight_but_a_users_beside_it_does(check)
     assert outcomes(reports) == ["injected", "allowed"]
 
 
-def affinity_patch(pod, failed, **injection):
-    failures = Failures()
-    failures.apply(Listed([{"name": f"n{n}", "id": f"{n:016x}"} for n in reversed(range(failed))]))
-    hook = build_hooks(Config.model_validate({"injection": injection}), failures=failures)["/mutate/pods"]
-    verdict = hook.judge(parse_review(json.dumps(pod_review(pod, "team")).encode()))
-    return [each for each in verdict.patch if each["path"].startswith("/spec/affinity")]
-
-
-def with_terms(count):
-    terms = [{"matchExpressions": [{"key": f"k{n}", "operator": "Exists"}]} for n in range(count)]
-    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-    return gpu_pod(affinity={"nodeAffinity": required})
-
-
-def test_a_pod_avoids_at_most_200_failures(caplog):
-    (change,) = affinity_patch(with_terms(1), 5000)
-    assert change["value"]["values"] == [f"{n:016x}" for n in range(200)]
-    assert "too many nodes have failed" in caplog.text
-
-
-def test_a_pod_of_many_terms_avoids_fewer():
-    assert [len(each["value"]["values"]) for each in affinity_patch(with_terms(1000), 200)] == [4] * 1000
-
-
 def test_the_affinity_can_be_turned_off():
-    assert len(affinity_patch(gpu_pod(), 1)) == 1
-    assert affinity_patch(gpu_pod(), 1, avoidFailedNodes=False) == []
-
-
-def test_null_is_an_absent_affinity():
-    (change,) = affinity_patch(gpu_pod(affinity={"nodeAffinity": None}), 1)
-    assert change["path"] == "/spec/affinity/nodeAffinity"
+    review = parse_review(json.dumps(pod_review(gpu_pod(), "team")).encode())
+    for is_on, paths in [(True, ["/spec/affinity"]), (False, [])]:
+        hook = build_hooks(Config.model_validate({"injection": {"avoidFailedNodes": is_on}}))["/mutate/pods"]
+        assert [each["path"] for each in hook.judge(review).patch if "affinity" in each["path"]] == paths

@@ -7,10 +7,11 @@ from gpuconfig.outcomes import Action, Outcome
 from gpuconfig.settings.config import Config
 from gpuconfig.writers import PAUSE_OF, Writer
 from webhook.findings import Finding, Ruling, Verdict, apply_actions, pointer
+from webhook.guard.cordon import KEPT_CORDON, UNCORDONERS, judge_uncordon
 from webhook.guard.managers import judge_manager
 from webhook.guard.operator import judge_operator
 from webhook.guard.repairs import repair
-from webhook.guard.trace import TRACE_ANNOTATION, Traced, read_trace
+from webhook.guard.trace import CORDON_FIELD, TRACE_ANNOTATION, Traced, read_trace
 from webhook.review import Change, LabelWrite, Request
 
 _REMOVE_TRACE = {"op": "remove", "path": pointer("metadata", "annotations", TRACE_ANNOTATION)}
@@ -18,8 +19,16 @@ _REMOVE_TRACE = {"op": "remove", "path": pointer("metadata", "annotations", TRAC
 
 def guard_node(request: Request, config: Config) -> Verdict:
     username = request.user_info.username
-    trace = read_trace(request) if config.writer_table.of_user(username) else None
-    verdict = guard_write(username, LabelWrite.of(request), config, trace)
+    writer, write = config.writer_table.of_user(username), LabelWrite.of(request)
+    trace = read_trace(request) if writer else None
+    was_kept = trace is not None and trace.pop(CORDON_FIELD, None) is not None
+    verdict = guard_write(username, write, config, trace)
+    if writer in UNCORDONERS and verdict.outcome is not Outcome.DENIED:
+        if was_kept:
+            verdict = replace(verdict, rulings=(*verdict.rulings, Ruling(KEPT_CORDON, Outcome.REPAIRED)))
+        elif kept := judge_uncordon(request):
+            rulings = apply_actions([kept], config.actions_on(write.live, write.sent))
+            verdict = replace(verdict, rulings=(*verdict.rulings, *rulings))
     return verdict if trace is None else replace(verdict, tidying=(_REMOVE_TRACE,))
 
 

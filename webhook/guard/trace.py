@@ -6,6 +6,7 @@ format's version and the node's `resourceVersion`. Each further line has a rule,
     v1 4711
     manager-opt-out nvidia.com/gpu.deploy.dcgm=true
     operator-opt-out nvidia.com/gpu.deploy.device-plugin
+    closed-node-uncordon spec.unschedulable
 
 Storing a write changes the node's version, so a trace that was stored while the webhook was down is never
 taken for a new one.
@@ -24,6 +25,7 @@ from webhook.review import Request
 
 TRACE_ANNOTATION = "gpuwarden.dev/repaired"
 START = "v1 "
+CORDON_FIELD = "spec.unschedulable"
 # NVIDIA's components write half as many labels at once, and no valid label needs so long a line.
 MOST_LINES = 50
 LONGEST_LINE = 250
@@ -59,5 +61,7 @@ def _entries(lines: list[str]) -> Iterator[tuple[str, Traced]]:
     for line in lines:
         rule, _, label = line.partition(" ")
         key, has_value, sent = label.partition("=")
-        if rule in _RULES and is_deploy_key(key):
+        if rule in _RULES and (
+            key == CORDON_FIELD if rule == GuardRule.CLOSED_NODE_UNCORDON else is_deploy_key(key)
+        ):
             yield key, Traced(_RULES[rule], sent if has_value else None)

@@ -1,79 +1,57 @@
-"""The node affinity that keeps a new pod off the nodes that have failed.
+"""The node affinity by which a new pod prefers the nodes that have not failed.
 
-A kubelet that restarts ends each running pod whose required affinity no longer matches its node. So the
-affinity names only the ids of failures that exist already. No later failure has one of those ids, and a pod
-that has been placed matches its node for good.
+A required one can end running pods when a kubelet restarts, and misleads Kueue and autoscalers.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gpulabels.agent import FAILURE_LABEL, HEALTHY_LABEL
 from kubeio.objects import Json
 from webhook.findings import PatchOperation
-from webhook.inject.patches import append, put, remove
-from webhook.inject.pod import Pod, Term
+from webhook.inject.patches import put, remove
+from webhook.inject.pod import Pod
 
-MOST_FAILURES = 200
-# Each term repeats the ids, and the pod must still fit in etcd.
-_MOST_IN_ALL_TERMS = 4000
-
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_SELECTOR = f"/spec/affinity/nodeAffinity/{_REQUIRED}"
-# What release 0.1.0 injected. It stops matching when the pod's own node fails.
-_NOT_UNHEALTHY = {"key": HEALTHY_LABEL, "operator": "NotIn", "values": ["false"]}
+_NODES = "/spec/affinity/nodeAffinity"
+_REQUIRED = f"{_NODES}/requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_NOT_FAILED = {"key": HEALTHY_LABEL, "operator": "NotIn", "values": ["false"]}
+_PREFERENCE = [{"weight": 100, "preference": {"matchExpressions": [_NOT_FAILED]}}]
 _KUEUE_GROUP = "kueue.x-k8s.io/pod-group-"
 
 
-def avoid_failures(pod: Pod, ids: Sequence[str], *, is_copy: bool) -> Iterator[PatchOperation]:
-    """A copy of an injected pod brings our earlier expressions along, and this one takes their place."""
-    affinity = pod.spec.affinity
-    nodes = affinity and affinity.node_affinity
+def prefer_sound_nodes(pod: Pod) -> Iterator[PatchOperation]:
+    # Kueue tells the roles in a pod group apart by affinity, so a replacement must not differ in it.
+    if pod.spec.node_name or any(key.startswith(_KUEUE_GROUP) for key in (*pod.labels, *pod.annotations)):
+        return
+    if (affinity := pod.spec.affinity) is None:
+        yield put("/spec/affinity", {"nodeAffinity": {_PREFERRED: _PREFERENCE}})
+    elif affinity.node_affinity is None:
+        yield put(_NODES, {_PREFERRED: _PREFERENCE})
+    # The scheduler scales preferences against one another, so ours would drown the pod's own.
+    elif not affinity.node_affinity.preferred_during_scheduling_ignored_during_execution:
+        yield put(f"{_NODES}/{_PREFERRED}", _PREFERENCE)
+
+
+def without_our_requirement(pod: Pod) -> Iterator[PatchOperation]:
+    """A copy of a pod that 0.1.0 injected, as from a backup, brings a required affinity of ours along."""
+    nodes = pod.spec.affinity and pod.spec.affinity.node_affinity
     required = nodes and nodes.required_during_scheduling_ignored_during_execution
     terms = required.node_selector_terms if required else ()
-    room = min(MOST_FAILURES, _MOST_IN_ALL_TERMS // max(len(terms), 1))
-    values = list(ids[:room]) if _may_be_steered(pod) else []
-    wanted = [{"key": FAILURE_LABEL, "operator": "NotIn", "values": values}] if values else []
-    selector = {"nodeSelectorTerms": [{"matchExpressions": wanted}]}
-
-    if is_copy and any(map(_is_only_ours, terms)):
-        # Without our expression that term would be empty, and so match no node where it matched them all.
-        if not wanted:
-            yield remove(_SELECTOR)
-        elif terms != (Term(tuple(wanted)),):
-            yield put(_SELECTOR, selector)
-    elif required is not None:
-        for index, term in enumerate(terms):
-            yield from _amend(f"{_SELECTOR}/nodeSelectorTerms/{index}", term, wanted, is_copy)
-    elif wanted and affinity is None:
-        yield put("/spec/affinity", {"nodeAffinity": {_REQUIRED: selector}})
-    elif wanted and nodes is None:
-        yield put("/spec/affinity/nodeAffinity", {_REQUIRED: selector})
-    elif wanted:
-        yield put(_SELECTOR, selector)
-
-
-def _may_be_steered(pod: Pod) -> bool:
-    """Kueue tells the roles in a pod group apart by affinity, so a replacement must not differ in it."""
-    is_in_group = any(key.startswith(_KUEUE_GROUP) for key in (*pod.labels, *pod.annotations))
-    return not (pod.spec.node_name or is_in_group)
+    # Without our expression such a term would be empty, and so match no node where it matched them all.
+    if any(
+        each.match_expressions and not each.match_fields and all(map(_is_ours, each.match_expressions))
+        for each in terms
+    ):
+        yield remove(_REQUIRED)
+        return
+    for number, term in enumerate(terms):
+        for index, expression in reversed(list(enumerate(term.match_expressions))):
+            if _is_ours(expression):
+                yield remove(f"{_REQUIRED}/nodeSelectorTerms/{number}/matchExpressions/{index}")
 
 
 def _is_ours(expression: Json) -> bool:
-    avoids_ids = (expression.get("key"), expression.get("operator")) == (FAILURE_LABEL, "NotIn")
-    return avoids_ids or expression == _NOT_UNHEALTHY
-
-
-def _is_only_ours(term: Term) -> bool:
-    return (
-        bool(term.match_expressions) and not term.match_fields and all(map(_is_ours, term.match_expressions))
+    return expression == _NOT_FAILED or (expression.get("key"), expression.get("operator")) == (
+        FAILURE_LABEL,
+        "NotIn",
     )
-
-
-def _amend(path: str, term: Term, wanted: list[Json], is_copy: bool) -> Iterator[PatchOperation]:
-    present = term.match_expressions
-    if not (present or term.match_fields):
-        return  # An empty term matches no node. With our expression it would match nearly all.
-    for index, expression in reversed(list(enumerate(present))):
-        if is_copy and _is_ours(expression) and expression not in wanted:
-            yield remove(f"{path}/matchExpressions/{index}")
-    yield from append(f"{path}/matchExpressions", present, [each for each in wanted if each not in present])

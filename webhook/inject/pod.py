@@ -126,6 +126,7 @@ class NodeSelector(_Part, frozen=True):
 
 class NodeAffinity(_Part, frozen=True):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[dict[str, Any], ...] = ()
 
 
 class Affinity(_Part, frozen=True):
@@ -146,6 +147,14 @@ class Spec(_Part, frozen=True):
     automount_service_account_token: bool = True
     resource_claims: tuple[PodClaim, ...] = ()
     scheduler_name: str = ""
+    host_network: bool = False
+    dns_policy: str = "ClusterFirst"
+
+    @property
+    def resolves_services(self) -> bool:
+        return self.dns_policy == "ClusterFirstWithHostNet" or (
+            self.dns_policy in ("ClusterFirst", "") and not self.host_network
+        )
 
     @property
     def all_containers(self) -> tuple[Container, ...]:
@@ -158,17 +167,36 @@ class Spec(_Part, frozen=True):
                 yield pointer("spec", key, index), container
 
 
+class OwnerReference(Named, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
 class Pod(Struct, frozen=True):
     namespace: str
     labels: dict[str, str]
     annotations: dict[str, str]
     spec: Spec
+    job: OwnerReference | None
 
     @classmethod
     def of(cls, namespace: str, pod: Object) -> "Pod":
         """Raises `msgspec.ValidationError` for a field of the wrong type."""
         annotations = _decode(pod.metadata.annotations, dict[str, str])
-        return cls(namespace, pod.metadata.labels or {}, annotations, _decode(pod.spec, Spec))
+        owners = msgspec.convert(
+            _without_nulls(msgspec.json.decode(pod.metadata.owner_references)) or [], list[OwnerReference]
+        )
+        job = next(
+            (
+                each
+                for each in owners
+                if each.controller and (each.api_version, each.kind) == ("batch/v1", "Job")
+            ),
+            None,
+        )
+        return cls(namespace, pod.metadata.labels or {}, annotations, _decode(pod.spec, Spec), job)
 
 
 def _decode(raw: msgspec.Raw, kind: type[T]) -> T:

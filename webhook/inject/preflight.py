@@ -1,20 +1,25 @@
 """A first init container that keeps a user's GPU pod from starting on a node known to be broken."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
+from urllib.parse import urlsplit
 
+from gpuconfig.outcomes import Outcome
 from gpuconfig.rules import Injection
-from gpuconfig.settings.injection import InjectionSettings
+from gpuconfig.settings.injection import PREFLIGHT_CONTAINER, InjectionSettings
+from gpulabels.preflight import FAILURE_WAIT_VARIABLE, FOREVER, WAIT_ANNOTATION, is_wait
 from kubeio.logs import shown
 from webhook.findings import Finding
-from webhook.inject.affinity import avoid_failures
+from webhook.inject.affinity import prefer_sound_nodes, without_our_requirement
 from webhook.inject.bounds import Bounds
 from webhook.inject.claims import UnresolvedError, claiming_container
 from webhook.inject.facts import NO_FACTS, Facts
 from webhook.inject.gpus import gpu_container, is_hamis
 from webhook.inject.patches import NODE_NAME, from_field, put, unused_name
 from webhook.inject.pod import Container, Pod, Resources, Spec
+from webhook.inject.preflight_wait import failure_wait
 from webhook.inject.quantity import MIB, Quantity, amount
 from webhook.inject.rules import injected, skipped
 from webhook.inject.takeover import AGENT, SUBCOMMAND_OF
@@ -24,8 +29,8 @@ PREFLIGHT_KEY = "gpuwarden.dev/preflight"
 OPTED_IN = "enabled"
 OPTED_OUT = ("disabled", "false")
 AGENT_URL = "GPUWARDEN_AGENT_URL"
+SERVICE_HOST = re.compile(r"(?P<name>[a-z0-9-]+)\.(?P<namespace>[a-z0-9-]+)\.svc(\..*)?")
 
-_NAME = "gpuwarden-preflight"
 _COMMAND = (AGENT, SUBCOMMAND_OF[Injection.PREFLIGHT])
 # Left out, ephemeral storage would get a LimitRange's default, which may be more than the pod asked for.
 _COPIED = ("cpu", "memory", "ephemeral-storage")
@@ -41,9 +46,8 @@ def inject_preflight(
     spec = pod.spec
     if pod.annotations.get(PREFLIGHT_KEY) in OPTED_OUT:
         return
-    ids = facts.failure_ids() if settings.avoid_failed_nodes else ()
     if has_preflight(spec):
-        yield from _renew_affinity(pod, ids)
+        yield from _renew_affinity(pod, settings)
         return
     try:
         source = gpu_container(spec, settings.gpu_resources) or claiming_container(pod, facts.finder())
@@ -55,13 +59,19 @@ def inject_preflight(
     if obstacle := _obstacle(spec, source, bounds):
         yield skipped(Injection.PREFLIGHT, obstacle)
         return
-    name = unused_name(_NAME, {container.name for container in spec.all_containers})
+    name = unused_name(PREFLIGHT_CONTAINER, {container.name for container in spec.all_containers})
+    url = (
+        settings.agent_url
+        if spec.resolves_services
+        else _by_address(settings.agent_url, facts.agent_address())
+    )
+    wait = {"name": FAILURE_WAIT_VARIABLE, "value": failure_wait(pod, name, settings, facts)}
     container = {
         "name": name,
         "image": settings.image,
         "imagePullPolicy": settings.image_pull_policy,
         "command": list(_COMMAND),
-        "env": [{"name": AGENT_URL, "value": settings.agent_url}, NODE_NAME, *_POD],
+        "env": [{"name": AGENT_URL, "value": url or settings.agent_url}, NODE_NAME, *_POD, wait],
         "resources": _resources(spec, source, bounds),
         "securityContext": _security(spec),
     }
@@ -70,21 +80,38 @@ def inject_preflight(
         if spec.init_containers
         else put("/spec/initContainers", [container])
     ]
-    patch += avoid_failures(pod, ids, is_copy=False)
+    patch += prefer_sound_nodes(pod) if settings.avoid_failed_nodes else ()
     message = (
         f"{shown(name)} runs first, from {settings.image}, in a namespace labelled {PREFLIGHT_KEY}={OPTED_IN}"
     )
     yield injected(Injection.PREFLIGHT, message, patch)
+    if not url:
+        problem = (
+            "the pod cannot resolve the agents' Service, whose address is not known: its check will pass"
+        )
+        yield Finding(Injection.PREFLIGHT, Outcome.WARNED, problem)
+    if not is_wait(asked := pod.annotations.get(WAIT_ANNOTATION, FOREVER).strip()):
+        problem = f'{WAIT_ANNOTATION} is {shown(asked)}, and is ignored: give seconds, or "{FOREVER}"'
+        yield Finding(Injection.PREFLIGHT, Outcome.WARNED, problem)
+
+
+def _by_address(url: str, address: str) -> str:
+    """Empty if the address is not known."""
+    parts, host = urlsplit(url), f"[{address}]" if ":" in address else address
+    if not parts.hostname or not SERVICE_HOST.fullmatch(parts.hostname):
+        return url
+    return address and url.replace(parts.hostname, host, 1)
 
 
 def has_preflight(spec: Spec) -> bool:
     return any(container.runs[:2] == _COMMAND for container in spec.init_containers)
 
 
-def _renew_affinity(pod: Pod, ids: Sequence[str]) -> Iterator[Finding]:
+def _renew_affinity(pod: Pod, settings: InjectionSettings) -> Iterator[Finding]:
     """A pod that brings our container along is a copy, as from a backup or `kubectl debug`."""
-    is_copy = any(container.name.startswith(_NAME) for container in pod.spec.init_containers)
-    if is_copy and (patch := list(avoid_failures(pod, ids, is_copy=True))):
+    is_copy = any(container.name.startswith(PREFLIGHT_CONTAINER) for container in pod.spec.init_containers)
+    if is_copy and (patch := list(without_our_requirement(pod))):
+        patch += prefer_sound_nodes(pod) if settings.avoid_failed_nodes else ()
         yield injected(Injection.PREFLIGHT, "the node affinity of this copy is brought up to date", patch)
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime
 
 from prometheus_client import Counter
 
-from kubeio.client import Client
+from kubeio.client import Client, PatchType
 from kubeio.errors import KubeError
 from kubeio.objects import Json, mapping
 from kubeio.stored import UnreadableError
@@ -92,6 +92,6 @@ class CountStore:
             self._path,
             params={**_MANAGER, "force": "true"},
             body={"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata},
-            headers={"Content-Type": "application/apply-patch+yaml"},
+            headers={"Content-Type": PatchType.APPLY},
         )
         return self._client.get(self._path)

@@ -79,7 +79,7 @@ def _messages(user: str, parts: list[_Clause]) -> Iterator[str]:
 def _message(user: str, parts: list[_Clause]) -> str:
     changes = ", ".join(dict.fromkeys(part.change for part in parts if part.change))
     rulings = (part.ruling for part in parts if part.ruling)
-    return " ".join([f"{user} asked to change {changes or 'labels'}.", *rulings])
+    return " ".join([f"{user} asked to change {changes or 'the node'}.", *rulings])
 
 
 def _change(change: Change | None) -> str:

@@ -3,6 +3,9 @@
 {{/* A rule of the guard may fire, or the operator removes a setting, which is recorded. The vGPU device manager is
 not filtered, as even its plain pause is repaired while another manager is stopping it. */}}
 {{- define "gpuwarden.cel.guardHasASay" -}}
+(own in ['', 'paused-for-driver-upgrade'] && (oldObject.?spec.?unschedulable.orValue(false) && !object.?spec.?unschedulable.orValue(false) &&
+    dyn(oldObject.metadata).?managedFields.orValue([]).exists(entry,
+      entry.?manager.orValue('') == 'gpuwarden-controller' && entry.?fieldsV1[?'f:spec'][?'f:unschedulable'].hasValue()))) ? true :
 own == '' ?
   ((live.filter(k, k.startsWith('nvidia.com/gpu.deploy.'))) + ['nvidia.com/mig.config']).exists(k,
     (live[?k].orValue('') != '' && sent[?k] != live[?k])) ||
@@ -29,6 +32,9 @@ own == 'paused-for-vgpu-change' ?
 
 {{/* A rule that repairs may fire. */}}
 {{- define "gpuwarden.cel.mayNeedRepair" -}}
+(own in ['', 'paused-for-driver-upgrade'] && (oldObject.?spec.?unschedulable.orValue(false) && !object.?spec.?unschedulable.orValue(false) &&
+    dyn(oldObject.metadata).?managedFields.orValue([]).exists(entry,
+      entry.?manager.orValue('') == 'gpuwarden-controller' && entry.?fieldsV1[?'f:spec'][?'f:unschedulable'].hasValue()))) ? true :
 own == '' ?
   (live.filter(k, k.startsWith('nvidia.com/gpu.deploy.'))).exists(k, live[k] == 'false' && !(k in sent)) :
 own == 'paused-for-vgpu-change' ||
@@ -157,11 +163,19 @@ request.dryRun && object.metadata.?labels[?'nvidia.com/gpu.deploy.gpuwarden-prob
   expression: |-
     // The labels that were not sent with that value.
     variables.kept.filter(k, !(k in variables.sent) || variables.sent[k] != variables.kept[k])
+- name: keepsCordon
+  expression: |-
+    // The operator or the driver manager lifts the cordon of a node that the controller has closed.
+    'closed-node-uncordon' in variables.enforced && variables.own in ['', 'paused-for-driver-upgrade'] &&
+    (oldObject.?spec.?unschedulable.orValue(false) && !object.?spec.?unschedulable.orValue(false) &&
+      dyn(oldObject.metadata).?managedFields.orValue([]).exists(entry,
+        entry.?manager.orValue('') == 'gpuwarden-controller' && entry.?fieldsV1[?'f:spec'][?'f:unschedulable'].hasValue()))
 - name: trace
   expression: |-
     // For the webhook, which warns of each repair, logs it and counts it: the node's version, and then a
     // line for each label with its rule and what was sent.
     'v1 ' + oldObject.metadata.resourceVersion + '\n' +
+    (variables.keepsCordon ? 'closed-node-uncordon' + ' ' + 'spec.unschedulable' + '\n' : '') +
     variables.repaired.transformList(i, k, i < 50,
       (variables.rules[k] + ' ' + k + (k in variables.sent ? '=' + variables.sent[k] : ''))
         .find('^.{0,250}')).join('\n')
@@ -180,6 +194,14 @@ variables.repaired.map(k, k in variables.live ?
   JSONPatch{op: 'add', path: '/metadata/labels/' + jsonpatch.escapeKey(k),
     value: variables.kept[k]} :
   JSONPatch{op: 'remove', path: '/metadata/labels/' + jsonpatch.escapeKey(k)})
+{{- end -}}
+
+{{/* The API server has already taken the field from its owners. Left so, `release` could not lift it. */}}
+{{- define "gpuwarden.cel.cordonPatch" -}}
+(!variables.keepsCordon ? [] : [
+  JSONPatch{op: 'add', path: '/spec/unschedulable', value: true},
+  JSONPatch{op: 'add', path: '/metadata/managedFields',
+    value: dyn(oldObject.metadata).managedFields}])
 {{- end -}}
 
 {{/* It replaces a trace that was stored earlier. */}}

@@ -16,6 +16,13 @@
   annotations:
     summary: A GPU of {{ $node }} has failed.
     description: The node's condition GPUHealthy names the GPU and the cause.
+- alert: GpuwardenPodsWaitInPreflight
+  expr: max by (node) (gpuwarden_agent_preflight_waiting_pods{ {{- $job -}} }) > 0
+  for: 2m
+  labels: {severity: warning}
+  annotations:
+    summary: "{{ "{{ $value }}" }} pods wait on {{ $node }}, because a GPU has failed."
+    description: They start when the failure clears. Run gpuwarden explain {{ $node }} for their names and the fault.
 - alert: GpuwardenPauseStuck
   expr: max by (node) (gpuwarden_agent_operands_stuck{ {{- $job -}} }) == 1
   for: 5m
@@ -101,7 +108,7 @@
       daemonsets.tolerations (keep nvidia.com/gpu in that list) and node-feature-discovery.worker.tolerations, and to
       spec.tolerations of each NVIDIADriver. gpuwarden doctor names the DaemonSets that lack it.
 - alert: GpuwardenNodeAwaitsPerson
-  expr: max by (reason) (gpuwarden_controller_waiting_nodes{ {{- $job }},reason=~"release|startup-overdue|unreadable-record"}) > 0
+  expr: max by (reason) (gpuwarden_controller_waiting_nodes{ {{- $job }},reason=~"release|startup-overdue|startup-returned|unreadable-record|unwritable"}) > 0
   for: 15m
   labels: {severity: warning}
   annotations:

@@ -4,7 +4,7 @@
 {{- if and $controller.enabled (has "enforce" (values $controller.modes)) }}
 {{- $name := include "gpuwarden.controllerName" . }}
 {{- $closes := eq $controller.modes.quarantine "enforce" }}
-{{- $cordons := and $closes (eq (dig "method" "taint" $controller.settings.quarantine) "cordon") }}
+{{- $cordons := and $closes (ne (dig "method" "auto" $controller.settings.quarantine) "taint") }}
 {{- $quarantine := "status-taint.cluster-autoscaler.kubernetes.io/gpuwarden" }}
 {{- $startup := "startup-taint.cluster-autoscaler.kubernetes.io/gpuwarden" }}
 {{- $ownTaints := concat (ternary (list $quarantine) list $closes) (ternary (list $startup) list (eq $controller.modes.startup "enforce")) | default list }}

@@ -45,7 +45,8 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: |-
-          size(variables.repaired) == 0 ? [] :
+          size(variables.repaired) == 0 && !variables.keepsCordon ? [] :
+          {{- include "gpuwarden.cel.cordonPatch" $ | nindent 10 }} +
           {{- include "gpuwarden.cel.repairPatch" $ | nindent 10 }}
           {{- /* Without the guard, nothing would remove a trace. */}}
           {{- if and $.Values.webhook.enabled $.Values.nodeWebhooks.guard }} +

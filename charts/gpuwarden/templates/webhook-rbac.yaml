@@ -15,11 +15,9 @@
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims, resourceclaimtemplates, deviceclasses]
   verbs: [get]
-{{- if .Values.injection.avoidFailedNodes }}
-- apiGroups: [""]
-  resources: [nodes]
-  verbs: [list, watch]
-{{- end }}
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get]
 {{- end }}
 {{- if and .Values.nodeWebhooks.policy (ne (get (include "gpuwarden.actions" . | fromYaml) "node-busy") "off") }}
 - apiGroups: [""]
@@ -48,6 +46,13 @@
   verbs: [get, list, watch, update]
 {{- end }}
 
+{{- define "gpuwarden.rules.agentService" }}
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [{{ include "gpuwarden.agentName" . }}]
+  verbs: [list, watch]
+{{- end }}
+
 {{- define "gpuwarden.rules.webhookEvents" }}
 - apiGroups: [""]
   resources: [events]
@@ -73,6 +78,10 @@ metadata:
 {{- if eq .Values.certificates.source "builtIn" }}
 {{- include "gpuwarden.grant" (dict "root" . "account" $name "name" (print $name "-ca")
   "namespace" .Release.Namespace "rules" (include "gpuwarden.rules.ca" .)) }}
+{{- end }}
+{{- if include "gpuwarden.injects" (list . "inject-preflight") }}
+{{- include "gpuwarden.grant" (dict "root" . "account" $name "name" (print $name "-agent-service")
+  "namespace" .Release.Namespace "rules" (include "gpuwarden.rules.agentService" .)) }}
 {{- end }}
 {{- $recording := .Values.recording | default dict }}
 {{- if ne (toString $recording.events) "false" }}

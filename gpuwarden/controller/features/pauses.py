@@ -16,7 +16,7 @@ from gpuwarden.fleet.cures import Cures
 from gpuwarden.fleet.fleet import NodeView
 from gpuwarden.fleet.lift_proofs import Scene
 from gpuwarden.fleet.pauses import Hold
-from gpuwarden.fleet.quarantine import merged
+from gpuwarden.fleet.quarantine import has_our_cordon, merged
 from gpuwarden.objects.controller_record import Lift, record_on
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import OperandPod
@@ -39,7 +39,7 @@ def _lifts_left(situation: Situation) -> Allowance:
     stored = (lift for node in situation.with_record for lift in record_on(node).lifts)
     used = sum(abs(situation.now.wall - lift.at) < timedelta(seconds=61) for lift in stored)
     return Allowance(
-        _MOST_A_MINUTE - used - sum(each.kind is LIFT and not each.is_answered for each in situation.sent)
+        _MOST_A_MINUTE - used - sum(each.act.kind is LIFT and not each.is_answered for each in situation.sent)
     )
 
 
@@ -96,12 +96,16 @@ def _lift(seen: ObservedNode, hold: Hold, view: NodeView, now: Now) -> Step:
 
 
 def _what_is_left(node: Node, pause: Pause, cures: Cures) -> str:
-    if pause is Pause.DRIVER and node.is_cordoned:
+    if pause is Pause.DRIVER and _has_foreign_cordon(node):
         command = cures.kubectl("uncordon", node.name)
         return f". The node is cordoned; if that is the driver manager's cordon, run: {command}"
     if pause is Pause.VGPU and node.labels.get(VGPU_CONFIG_STATE) == FAILED:
         return f". To try the change again, run: {cures.restart(pause, node.name)}"
     return ""
+
+
+def _has_foreign_cordon(node: Node) -> bool:
+    return node.is_cordoned and not has_our_cordon(node)
 
 
 def _report(node: Node, hold: Hold, why: str) -> Note:
@@ -120,7 +124,9 @@ def _cure(node: Node, hold: Hold, cures: Cures) -> str:
         return f"If the CC manager's log shows that no reset is under way, run: {unpause}"
     if hold.pause is Pause.VGPU and not hold.is_abandoned:
         return f"If the vGPU device manager's log shows that it has stopped, run: {unpause}"
-    cordon = ", and see whether its cordon is left over" * (hold.pause is Pause.DRIVER and node.is_cordoned)
+    cordon = ", and see whether its cordon is left over" * (
+        hold.pause is Pause.DRIVER and _has_foreign_cordon(node)
+    )
     return f"Once nvidia-smi works on the node, run: {unpause}{cordon}"
 
 

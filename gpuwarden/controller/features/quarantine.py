@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from gpuconfig.settings.controller import QuarantineSettings
-from gpulabels.agent import HEALTHY_CONDITION, HEARTBEAT_SECONDS
+import msgspec
+
+from gpulabels.agent import HEALTHY_CONDITION
 from gpulabels.controller import HARD, QUARANTINE_TAINT, SOFT, STARTUP_TAINT
 from gpuwarden.controller.feature import Allowance, Feature, Gauge, Situation
 from gpuwarden.controller.observed import ObservedNode
@@ -15,10 +16,11 @@ from gpuwarden.controller.steps import Act, ActKind, Note, Now, Step, Wait
 from gpuwarden.fleet import quarantine as closures
 from gpuwarden.fleet.quarantine import CORDON, effects_of, merged
 from gpuwarden.fleet.tolerations import intolerant, why_not_hard
-from gpuwarden.objects.controller_record import Closure, record_on
+from gpuwarden.objects.agent_record import faults_on, in_brief
+from gpuwarden.objects.controller_record import Closure, Method, record_on
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.taints import Taint
-from kubeio.logs import shorten
+from kubeio.logs import named, shorten
 from kubeio.objects import Json
 
 CLOSE, RESTORE, RETAINT, REOPEN, FORGET = _ACTS = (
@@ -31,13 +33,11 @@ CLOSE, RESTORE, RETAINT, REOPEN, FORGET = _ACTS = (
 CAP, RELEASE = _WAITS = Wait("cap", "QuarantineCapReached"), Wait("release", "NodeAwaitsRelease")
 
 _REPEAT_WITHIN = timedelta(weeks=1)
-# An agent that died just after it said "healthy" must not reopen its node.
-_FRESH_WORD = timedelta(seconds=1.5 * HEARTBEAT_SECONDS)
 _CORDON_COSTS = "A cordon uses up one of a driver upgrade's maxUnavailable, and the node skips that queue"
 
 
 def _concerns(node: Node) -> bool:
-    return node.has_failed or bool(effects_of(node, QUARANTINE_TAINT)) or record_on(node).closed is not None
+    return node.has_failed or bool(closures.closed_by(node)) or record_on(node).closed is not None
 
 
 def _most_closed(situation: Situation) -> int:
@@ -49,7 +49,7 @@ def _most_closed(situation: Situation) -> int:
 
 def _places(situation: Situation) -> Allowance:
     closed = {seen.node.name for seen in situation.observed if closures.is_closed(seen.node)}
-    closed.update(each.node.name for each in situation.may_yet_land if each.kind is CLOSE)
+    closed.update(each.act.node.name for each in situation.may_yet_land if each.act.kind is CLOSE)
     return Allowance(_most_closed(situation) - len(closed), closed)
 
 
@@ -68,8 +68,7 @@ def _gauges(situation: Situation) -> Iterator[Gauge]:
 
 
 def _steps(seen: ObservedNode, situation: Situation) -> Iterator[Step | None]:
-    why_soft = why_not_hard(situation.fleet.cluster, seen.node, QUARANTINE_TAINT)
-    if (act := _act(seen, situation.settings.quarantine, why_soft, situation.now)) and act.kind is CLOSE:
+    if (act := _act(seen, situation)) and act.kind is CLOSE:
         message = (
             f"The node has failed and stays open, as maxNodes allows only {_most_closed(situation)} to be "
             f"closed. Many failures at once often have one cause, such as a bad driver. Here {act.why}"
@@ -78,16 +77,20 @@ def _steps(seen: ObservedNode, situation: Situation) -> Iterator[Step | None]:
     yield from (act, _awaited_release(seen))
 
 
-def _act(seen: ObservedNode, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
-    """`why_soft` says why a taint may not be `NoSchedule`."""
-    node, closure = seen.node, record_on(seen.node).closed
+def _act(seen: ObservedNode, situation: Situation) -> Act | None:
+    node, now, settings = seen.node, situation.now, situation.settings.quarantine
     if closures.has_our_cordon(node):
         return None
+    why_soft = why_not_hard(situation.fleet.cluster, node, QUARANTINE_TAINT)
     if closures.is_closed(node):
-        return _keep_taint(seen, settings, why_soft, now)
-    if seen.has_failed_for(settings.after_seconds, now):
-        return _close(node, settings, why_soft, now)
-    if closure and seen.status == "True":
+        return _keep_taint(seen, situation, why_soft)
+    if settings.method == CORDON or (settings.method == "auto" and why_soft):
+        # An upgrade may lift its cordon at any moment, and a waiting pod would land at once.
+        if seen.has_failed_for(0 if closures.has_upgrades_cordon(node) else settings.after_seconds, now):
+            return _cordon(node, why_soft * (settings.method != CORDON), now)
+    elif seen.has_failed_for(settings.after_seconds, now):
+        return _taint(node, why_soft, now)
+    if record_on(node).closed and seen.status == "True":
         why = "its GPUs are healthy, and someone else has lifted the controller's cordon or laid their own"
         return Act(FORGET, node, closures.reopening_patch(node, now.wall), "drop the closure", why)
     return None
@@ -108,36 +111,81 @@ def _awaited_release(seen: ObservedNode) -> Note | None:
     return Note(RELEASE, node, message)
 
 
-def _close(node: Node, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
-    if settings.method == CORDON and node.is_cordoned:
-        return None  # Someone else's, which we could never tell from ours again.
-    ledger, health = record_on(node), node.conditions[HEALTHY_CONDITION]
-    why = f"{HEALTHY_CONDITION} was False ({health.reason or 'no reason'}): {shorten(health.message, 300)}"
-    is_repeat = ledger.reopened_at is not None and now.wall - ledger.reopened_at < _REPEAT_WITHIN
-    record = ledger.patch(closed=Closure(now.wall, settings.method, why, is_repeat))
-    if settings.method == CORDON:
-        patch = merged(record, {"spec": {"unschedulable": True}})
-        return Act(CLOSE, node, patch, "cordon the node", f"{why}. {_CORDON_COSTS}")
-    if is_repeat:
+def _new_closure(node: Node, method: Method, now: Now) -> Closure:
+    health, reopened_at = node.conditions[HEALTHY_CONDITION], record_on(node).reopened_at
+    faults = named([in_brief(fault) for fault in faults_on(node)], 8) or shorten(health.message, 300)
+    why = f"{HEALTHY_CONDITION} was False ({health.reason or 'no reason'}): {faults}"
+    return Closure(now.wall, method, why, reopened_at is not None and now.wall - reopened_at < _REPEAT_WITHIN)
+
+
+def _cordon(node: Node, why_no_taint: str, now: Now) -> Act | None:
+    closure = _new_closure(node, "cordon", now)
+    patch = merged(record_on(node).patch(closed=closure), {"spec": {"unschedulable": True}})
+    why = (
+        f"{closure.why}. {_CORDON_COSTS}{why_no_taint and f'. A taint would not be safe, as {why_no_taint}'}"
+    )
+    if not node.is_cordoned:
+        return Act(CLOSE, node, patch, "cordon the node", why)
+    if not closures.has_upgrades_cordon(node):
+        return None  # An administrator's, which stays theirs.
+    patch = merged(patch, {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name}})
+    return Act(CLOSE, node, patch, "keep the cordon of the node's driver upgrade", why, is_apply=True)
+
+
+def _taint(node: Node, why_soft: str, now: Now) -> Act:
+    closure = _new_closure(node, "taint", now)
+    patch, why = merged(record_on(node).patch(closed=closure), _tainted(node, why_soft)), closure.why
+    if closure.is_repeat:
         why += f". It was reopened less than a week ago, so it stays closed until: {_release(node)}"
-    what = f"close the node with a {_effect(why_soft)} taint"
-    return Act(CLOSE, node, merged(record, _tainted(node, why_soft)), what, why + _softly(why_soft))
+    why += why_soft and f". The taint is not {HARD}, as {why_soft}"
+    return Act(CLOSE, node, patch, f"close the node with a {_effect(why_soft)} taint", why)
 
 
-def _keep_taint(seen: ObservedNode, settings: QuarantineSettings, why_soft: str, now: Now) -> Act | None:
-    node, ledger, effects = seen.node, record_on(seen.node), effects_of(seen.node, QUARANTINE_TAINT)
-    if not _is_repeat(node) and _has_recovered(seen, settings, now):
+def _keep_taint(seen: ObservedNode, situation: Situation, why_soft: str) -> Act | None:
+    node, now, settings = seen.node, situation.now, situation.settings.quarantine
+    record, effects = record_on(node), effects_of(node, QUARANTINE_TAINT)
+    if (
+        not _is_repeat(node)
+        and seen.is_vouched_for(now)
+        and seen.health.age(now) >= settings.release_after_seconds
+    ):
         why = f"{HEALTHY_CONDITION} has been True for {seen.health.age(now):.0f} s"
         return Act(REOPEN, node, closures.reopening_patch(node, now.wall), "reopen the node", why)
-    if effects != [_effect(why_soft)]:
-        closure = ledger.closed or Closure(now.wall, "taint", "the node had the controller's taint")
-        patch = merged(ledger.patch(closed=closure), _tainted(node, why_soft))
-        if not effects:
-            why = f"someone removed it. To reopen the node, run: {_release(node)}"
-            return Act(RESTORE, node, patch, "put the taint back", why)
-        why = why_soft or "every DaemonSet of the operator tolerates it"
-        return Act(RETAINT, node, patch, f"make the taint {_effect(why_soft)}", why)
-    return None
+    if effects == [_effect(why_soft)] or (settings.method == "auto" and _stays_soft(node, situation)):
+        return None
+    closure = record.closed or Closure(now.wall, "taint", "the node had the controller's taint")
+    if settings.method == "auto" and why_soft:
+        return _cordon_in_its_place(node, closure, why_soft)
+    patch = merged(record.patch(closed=closure), _tainted(node, why_soft))
+    if not effects:
+        why = f"someone removed it. To reopen the node, run: {_release(node)}"
+        return Act(RESTORE, node, patch, "put the taint back", why)
+    why = why_soft or "every DaemonSet of the operator that runs there tolerates it"
+    return Act(RETAINT, node, patch, f"make the taint {_effect(why_soft)}", why)
+
+
+def _stays_soft(node: Node, situation: Situation) -> bool:
+    """`auto` lays no soft taint. One that stands was chosen otherwise, and only tolerations harden it."""
+    daemon_sets = situation.fleet.cluster.daemon_sets or ()
+    is_tolerated = all(
+        Taint(QUARANTINE_TAINT, "", HARD).is_tolerated_by(each.tolerations) for each in daemon_sets
+    )
+    return effects_of(node, QUARANTINE_TAINT) == [SOFT] and not is_tolerated
+
+
+def _cordon_in_its_place(node: Node, closure: Closure, why: str) -> Act:
+    untainted = closures.taints_patch(node, [QUARANTINE_TAINT])
+    if node.is_cordoned:  # It is closed anew if that cordon is an upgrade's, or once it is lifted.
+        return Act(
+            RETAINT,
+            node,
+            merged(record_on(node).patch(closed=None), untainted),
+            "remove the taint from the cordoned node",
+            why,
+        )
+    record = record_on(node).patch(closed=msgspec.structs.replace(closure, method=CORDON))
+    patch = merged(record, untainted, {"spec": {"unschedulable": True}})
+    return Act(RETAINT, node, patch, "replace the taint with a cordon", f"{why}. {_CORDON_COSTS}")
 
 
 def _is_repeat(node: Node) -> bool:
@@ -145,19 +193,8 @@ def _is_repeat(node: Node) -> bool:
     return closure is not None and closure.is_repeat
 
 
-def _has_recovered(seen: ObservedNode, settings: QuarantineSettings, now: Now) -> bool:
-    if seen.status != "True" or seen.health.age(now) < settings.release_after_seconds:
-        return False
-    heartbeat = seen.node.conditions[HEALTHY_CONDITION].heartbeat
-    return heartbeat is None or now.wall - heartbeat < _FRESH_WORD
-
-
 def _effect(why_soft: str) -> str:
     return SOFT if why_soft else HARD
-
-
-def _softly(why_soft: str) -> str:
-    return why_soft and f". The taint is not {HARD}, as {why_soft}"
 
 
 def _tainted(node: Node, why_soft: str) -> Json:

@@ -7,13 +7,18 @@ from gpuwarden.controller.steps import Act, ActKind, Note, Step, Wait
 from gpuwarden.fleet.fleet import NodeView
 from gpuwarden.fleet.quarantine import merged, taints_patch
 from gpuwarden.objects.controller_record import Opening, record_on
+from gpuwarden.objects.pool_template import WHERE_IT_BELONGS
 from kubeio.logs import shorten
 
 OPEN, OPEN_LATE = _ACTS = (
     ActKind("open", "NodeOpened", "WouldOpenNode", 4),
     ActKind("open-late", "NodeOpenedLate", "WouldOpenNodeLate", 5, is_warning=True),
 )
-STARTING, OVERDUE = _WAITS = Wait("startup"), Wait("startup-overdue", "StartupOverdue")
+STARTING, OVERDUE, RETURNED = _WAITS = (
+    Wait("startup"),
+    Wait("startup-overdue", "StartupOverdue"),
+    Wait("startup-returned", "StartupTaintReturned"),
+)
 
 _WHAT = "remove the start-up taint"
 
@@ -22,6 +27,13 @@ def _step(seen: ObservedNode, situation: Situation) -> Step | None:
     node, settings, now = seen.node, situation.settings, situation.now
     if not node.has_startup_taint:
         return None
+    if record_on(node).opened:
+        command = situation.fleet.cluster.cures.kubectl("taint", "node", node.name, f"{STARTUP_TAINT}-")
+        message = (
+            f"Something has put the start-up taint back, so it stays. First {WHERE_IT_BELONGS}. "
+            f"Then run: {command}"
+        )
+        return Note(RETURNED, node, message)
     missing = shorten(_missing(situation.fleet.of(node)), 600)
     record = record_on(node).patch(opened=Opening(now.wall, missing))
     patch = merged(record, taints_patch(node, [STARTUP_TAINT]))
