@@ -1,4 +1,4 @@
-"""A closed node's cordon against the operator and the driver manager, by the webhook and by the repair policy."""
+"""A closed node's cordon against the operator and the driver manager, on the real API server."""
 
 import uuid
 from contextlib import contextmanager

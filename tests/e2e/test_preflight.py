@@ -1,22 +1,14 @@
 """Users' GPU pods on a node with a failed GPU."""
 
-from dev.control_plane import NODES
 from dev.nvml import h100s
 from tests.support.live_cluster import eventually
-from tests.support.live_jobs import REQUIRED, avoided
+from tests.support.live_jobs import REQUIRED
 from tests.support.live_release import LOST, one_lost
 
-FAILURE = "gpuwarden.dev/failure"
 
-
-def test_a_pod_outlives_a_failure_and_a_kubelet_restart_and_a_new_one_stays_away(
-    cluster, gpu_node, jobs, restart_kubelet
-):
-    other = {"metadata": {"name": "gpuwarden-e2e-failed", "labels": {FAILURE: "elsewhere"}}}
-    with cluster.created(NODES, other):
-        jobs.await_avoided("elsewhere")
-        assert avoided(jobs.create("job", 1)) == {"elsewhere"}
-    # The affinity of release 0.1.0. Its pod's end shows that the kubelet has judged its pods again.
+def test_a_pod_outlives_a_failure_and_a_kubelet_restart(cluster, gpu_node, jobs, restart_kubelet):
+    jobs.create("job", 1)
+    # A required affinity. Its pod's end shows that the kubelet has judged its pods again.
     released = {"key": "gpuwarden.dev/healthy", "operator": "NotIn", "values": ["false"]}
     affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [released]}]}}}
     jobs.create("old", 0, affinity=affinity, nodeName=gpu_node.name)
@@ -26,7 +18,6 @@ def test_a_pod_outlives_a_failure_and_a_kubelet_restart_and_a_new_one_stays_away
 
     gpu_node.set_gpus(one_lost())
     gpu_node.wait_for_health("False")
-    failure = cluster.labels(gpu_node.name)[FAILURE]
     restart_kubelet()
 
     eventually(lambda: jobs.get("old")["status"]["phase"] == "Failed", "the kubelet to end the old pod")
@@ -38,37 +29,36 @@ def test_a_pod_outlives_a_failure_and_a_kubelet_restart_and_a_new_one_stays_away
     assert cluster.shell(after, "echo alive") == "alive\n"
 
     gpu_node.wait_for_offer()
-    jobs.await_avoided(failure)
-    jobs.create("new", 1)
-    (scheduled,) = eventually(lambda: jobs.get("new")["status"].get("conditions"), "the scheduler")
-    assert scheduled["reason"] == "Unschedulable" and "affinity" in scheduled["message"]
-
-    gpu_node.set_gpus(h100s(8))
-    assert jobs.running("new")["spec"]["nodeName"] == gpu_node.name
 
 
-def test_the_pod_on_the_failed_gpu_is_stopped_and_its_neighbour_runs(cluster, gpu_node, jobs):
-    """They wait from before the failure, so no affinity keeps them away. Between them they get every GPU."""
+def test_the_pod_on_the_failed_gpu_waits_until_release_and_its_neighbour_runs(cluster, gpu_node, jobs):
+    """Between them they get every GPU."""
     names = ("first", "second")
-    jobs.await_avoided()
-    for name in names:
-        jobs.create(name, 4, schedulingGates=[{"name": "example.com/queue"}])
-    gpu_node.set_gpus(one_lost())
+    gpu_node.log_xid(h100s(8)[3], 48)
     gpu_node.wait_for_health("False")
     for name in names:
-        jobs.ungate(name)
+        jobs.create(name, 4)
 
-    ends = {name: jobs.preflight(name) for name in names}
-    neighbour, stopped = sorted(names, key=lambda name: ends[name]["exitCode"])
-    assert [ends[name]["exitCode"] for name in (neighbour, stopped)] == [0, 42], ends
-    assert LOST in ends[stopped]["message"]
+    def saying(words):
+        return eventually(
+            lambda: next((name for name in names if words in jobs.preflight_log(name)), None), words
+        )
 
     def gpus_of(name):
         return cluster.shell(jobs.running(name), "echo $NVIDIA_VISIBLE_DEVICES").strip().split(",")
 
+    neighbour, waiting = saying("the failure is elsewhere"), saying("This pod waits")
     assert len(gpus := gpus_of(neighbour)) == 4 and LOST not in gpus
-    assert "the failure is elsewhere" in cluster.log(jobs.get(neighbour), "gpuwarden-preflight")
-    assert jobs.get(stopped)["status"]["phase"] == "Pending"
+    assert jobs.get(waiting)["status"]["phase"] == "Pending"
 
-    gpu_node.set_gpus(h100s(8))
-    assert LOST in gpus_of(stopped)
+    cluster.gpuwarden("release", gpu_node.name, "--yes")
+    assert LOST in gpus_of(waiting)
+    (check,) = jobs.get(waiting)["status"]["initContainerStatuses"]
+    assert (check["restartCount"], check["state"]["terminated"]["exitCode"]) == (0, 0)
+
+
+def test_a_pod_on_the_hosts_network_is_checked(cluster, gpu_node, jobs):
+    cluster.kubectl("label", "namespace", "gpuwarden-e2e-jobs", "pod-security.kubernetes.io/enforce-")
+    jobs.create("on-host", 1, hostNetwork=True)
+    jobs.running("on-host")
+    assert "the GPUs are healthy" in jobs.preflight_log("on-host")

@@ -30,31 +30,11 @@ class Jobs:
     def get(self, name):
         return self._cluster.admin.get(f"{self._pods}/{name}")
 
-    def ungate(self, name):
-        self._cluster.admin.patch(f"{self._pods}/{name}", {"spec": {"schedulingGates": None}})
-
     def running(self, name):
         return eventually(lambda: is_ready(pod := self.get(name)) and pod, f"the pod {name} to run")
 
-    def preflight(self, name):
-        """How the pod's check ended."""
-
-        def ended():
-            for status in self.get(name)["status"].get("initContainerStatuses", ()):
-                return status["state"].get("terminated") or status["lastState"].get("terminated")
-            return None
-
-        return eventually(ended, f"the preflight of {name} to end")
-
-    def await_avoided(self, *ids):
-        """Until several new pods in a row, and so most likely every replica's, avoid just these failures."""
-        eventually(
-            lambda: all(avoided(self.create("dry", 1, {"dryRun": "All"})) == set(ids) for _ in range(10)),
-            "the webhook to see the failures",
-        )
-
-
-def avoided(pod):
-    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
-    terms = required.get("nodeSelectorTerms", ())
-    return {value for term in terms for each in term["matchExpressions"] for value in each["values"]}
+    def preflight_log(self, name):
+        """Once its check has started."""
+        statuses = self.get(name)["status"].get("initContainerStatuses", ())
+        has_started = any("waiting" not in each["state"] for each in statuses)
+        return self._cluster.log(self.get(name), "gpuwarden-preflight") if has_started else ""
