@@ -9,6 +9,8 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
+_MPS_DAEMON = "mps-control-daemon"
+
 
 @dataclass(frozen=True)
 class SignalTarget:
@@ -17,6 +19,12 @@ class SignalTarget:
 
     def notify(self) -> None:
         """Signals the first match. One that is not running needs no signal: it reads the link at start."""
+        if Path(self.argv0).name == _MPS_DAEMON:
+            log.warning(
+                "not signalling the MPS daemon, as that would end its jobs; "
+                "restart its pod when the node is idle"
+            )
+            return
         for pid in self._pids():
             details = {"target": self.argv0, "pid": pid, "signal": self.signal}
             try:
@@ -31,14 +39,7 @@ class SignalTarget:
         log.warning("found no process to signal", extra={"target": self.argv0})
 
     def _pids(self) -> Iterator[int]:
-        yield from self._pids_of(self.argv0)
-        # The operator names the MPS daemon by its path, and starts it by its bare name.
-        if "/" in self.argv0:
-            yield from self._pids_of(Path(self.argv0).name)
-
-    @staticmethod
-    def _pids_of(argv0: str) -> Iterator[int]:
-        wanted = os.fsencode(argv0)
+        wanted = os.fsencode(self.argv0)
         for pid in sorted(int(path.name) for path in Path("/proc").glob("[0-9]*")):
             with suppress(OSError):  # It has exited since the folder was listed.
                 first = Path(f"/proc/{pid}/cmdline").read_bytes().partition(b"\0")[0]

@@ -193,15 +193,15 @@ class TestSidecar:
         pod.sidecar().logged("linked already")
         assert (plugin.signals(), bystander.signals()) == (["SIGHUP"] * 2, [])
 
-    def test_a_target_named_by_its_path_is_found_under_its_bare_name_too(self, pod):
+    def test_a_target_named_by_its_path_is_found_under_no_other_name(self, pod):
         name = pod.env["PROCESS_TO_SIGNAL"]
-        namesake = pod.enter_context(Listener(f"/opt/{name}", pod.folder / "namesake.log"))
-        bare, sidecar = pod.plugin(), pod.sidecar(PROCESS_TO_SIGNAL=f"/usr/bin/{name}")
+        bare, exact = pod.plugin(), pod.enter_context(Listener(f"/usr/bin/{name}", pod.folder / "exact.log"))
+        sidecar = pod.sidecar(PROCESS_TO_SIGNAL=f"/usr/bin/{name}")
         sidecar.logged("linked the config")
-        assert bare.signals() == ["SIGHUP"]
-        exact = pod.enter_context(Listener(f"/usr/bin/{name}", pod.folder / "exact.log"))
+        assert exact.signals() == ["SIGHUP"]
+        exact.kill()
         switch(pod, sidecar, "a")
-        assert (exact.signals(), bare.signals(), namesake.signals()) == (["SIGHUP"], ["SIGHUP"], [])
+        assert bare.signals() == []
 
     def test_a_burst_ends_on_the_last_change(self, pod):
         sidecar = pod.sidecar(POLL_SECONDS="3600")
@@ -351,12 +351,26 @@ class TestInAPod:
         wrap = beside("nvidia-device-plugin")
         pod.sidecar(wrap=wrap, SEND_SIGNAL="", SIGNAL="", PROCESS_TO_SIGNAL="").logged("SIGHUP")
 
-    @pytest.mark.parametrize("operand", ["gpu-feature-discovery", "nvidia-device-plugin-mps-control-daemon"])
-    def test_the_operators_real_variables_reach_its_real_command(self, captured, pod, operand):
+    @pytest.mark.parametrize("named", ["/usr/bin/mps-control-daemon", "mps-control-daemon"])
+    def test_the_mps_daemon_gets_the_link_and_no_signal(self, pod, named):
+        sidecar = pod.sidecar(wrap=beside("mps-control-daemon"), PROCESS_TO_SIGNAL=named)
+        sidecar.logged("linked the config")
+        assert "signalled the process" not in sidecar.output()
+        assert "restart its pod when the node is idle" in sidecar.output()
+        assert pod.linked() == "base"
+
+    @pytest.mark.parametrize(
+        ("operand", "outcome"),
+        [
+            ("gpu-feature-discovery", "SIGHUP"),
+            ("nvidia-device-plugin-mps-control-daemon", "not signalling the MPS daemon"),
+        ],
+    )
+    def test_the_operators_real_variables_beside_its_real_command(self, captured, pod, operand, outcome):
         pod.deliver(mps4="config mps4")
         review = json.loads((captured / f"pod-reviews/mps--{operand}.json").read_text())
         reader, sidecar = review["request"]["object"]["spec"]["containers"]
         env = {each["name"]: each["value"] for each in sidecar["env"] if "value" in each}
         del env["CONFIG_FILE_SRCDIR"], env["CONFIG_FILE_DST"]
-        pod.sidecar(wrap=beside(reader["command"][0]), **env).logged("SIGHUP")
+        pod.sidecar(wrap=beside(reader["command"][0]), **env).logged(outcome)
         assert pod.linked() == "mps4"
