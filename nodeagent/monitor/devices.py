@@ -46,10 +46,7 @@ def clearance(devices: Sequence[Device], gpus: Sequence[Gpu], sound: Sequence[Gp
 def _candidates(device: Device, gpus: Sequence[Gpu]) -> list[Gpu]:
     if match := _UUID.search(device.id):
         return [gpu for gpu in gpus if match[0] in (gpu.uuid, *(each.uuid for each in gpu.mig_instances))]
-    if match := _GKE_NAME.fullmatch(device.id):
+    # In both names the number is the device file's, and not NVML's index.
+    if match := (_DRA_NAME if device.source == DRA_DRIVER else _GKE_NAME).fullmatch(device.id):
         return [gpu for gpu in gpus if gpu.minor_number == int(match[1])]
-    if device.source == DRA_DRIVER and (match := _DRA_NAME.fullmatch(device.id)):
-        # The number is the device file's in the driver's later releases, and NVML's index in its first.
-        by_minor = [gpu for gpu in gpus if gpu.minor_number == int(match[1])]
-        return by_minor and by_minor + [gpu for gpu in gpus if gpu.index == int(match[1])]
     return []

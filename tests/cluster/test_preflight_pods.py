@@ -34,7 +34,7 @@ PODS = {
     "gke-on-the-xid": (False, plugin_devices("nvidia.com/gpu", "nvidia4")),
     "dra": (True, claimed_device("gpu.nvidia.com", "gpu-7-mig-19-0-1")),
     "dra-on-the-xid": (False, claimed_device("gpu.nvidia.com", "gpu-4")),
-    "dra-that-may-be-the-xid": (False, claimed_device("gpu.nvidia.com", "gpu-1")),
+    "dra-whose-number-is-the-xids-index": (True, claimed_device("gpu.nvidia.com", "gpu-1")),
     "with-a-nic": (
         True,
         plugin_devices("nvidia.com/gpu", GPU + "0") + plugin_devices("nvidia.com/hostdev", "x"),
