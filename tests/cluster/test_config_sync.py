@@ -135,10 +135,13 @@ class TestOneShot:
             "cannot list the configs in /no/such/folder": {"CONFIG_FILE_SRCDIR": "/no/such/folder"},
             'cannot list resource "nodes"': {"KUBECONFIG": str(getter)},
         }
-        inits = {cause: pod.init(WAIT_SECONDS="5", **env) for cause, env in causes.items()}
-        for cause, init in inits.items():
-            assert (init.exit_code(), pod.linked()) == (1, None)
-            assert cause in init.output().splitlines()[-1]
+        for seconds in ("1", "4", "16", "64"):  # On a busy machine it may give up before it knows the cause.
+            inits = {cause: pod.init(WAIT_SECONDS=seconds, **env) for cause, env in causes.items()}
+            for cause, init in inits.items():
+                assert (init.exit_code(), pod.linked()) == (1, None)
+                if cause in init.output().splitlines()[-1]:
+                    del causes[cause]
+        assert causes == {}
 
     @pytest.mark.parametrize(
         ("env", "code", "message"),
