@@ -33,14 +33,36 @@ class StandingFault:
     address: str = ""
     xid: int | None = None
     """The number of the Xid, or of the SXid."""
+    text: str = ""
+    """What NVML showed, for people. An Xid's words follow from its number."""
+    fatal: bool = False
+    """The driver called it fatal, which decides for an NVLink's Xid and for an SXid."""
+    action: int | None = None
+    """The recovery action of an Xid 154."""
+    alone: bool = False
+    """An Xid 119 that has not come again, and that the GPU may yet survive."""
+    awaits_reset: bool = False
+    """The driver has asked for a reset since this Xid, so the end of that request clears it."""
 
 
 @dataclass(frozen=True)
 class FaultRecord:
-    """The annotation `gpuwarden.dev/faults`. It is absent while nothing has failed."""
+    """The annotation `gpuwarden.dev/faults`.
+
+    It is absent while nothing has failed, except that it stays until the next boot, with no faults, after an
+    Xid has been cleared. An agent of release 0.1.0 leaves it as it is, so its faults count only while
+    `GPUHealthy` is False.
+    """
 
     version: int
     faults: tuple[StandingFault, ...] = ()
+    failure: str = ""
+    """The label `gpuwarden.dev/failure` that was written with it."""
+    condition: str = ""
+    """A checksum of the condition that was written with it. With `failure`, it shows an outdated record."""
+    boot: str = ""
+    sequence: int | None = None
+    """How far the kernel log of `boot` was judged. An Xid up to here that is not listed has been cleared."""
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def _time_xids(agent: LocalAgent) -> None:
     times = [
         seconds_until(
             lambda index=index: f"GPU {index} (" in agent.verdict()["message"],  # type: ignore[misc]
-            partial(agent.nvml.xid, gpus[index], 119),
+            partial(agent.nvml.xid, gpus[index], 120),
         )
         for index in range(4)
     ]
@@ -75,9 +75,9 @@ def _time_xids(agent: LocalAgent) -> None:
     before, version = _cpu_seconds(process), agent.node()["metadata"]["resourceVersion"]
     resident, started = process.memory_info().rss / 2**20, time.monotonic()
     for tenth in range(1, 10 * _STORM_SECONDS + 1):
-        agent.nvml.log(*(f"NVRM: Xid (PCI:0000:10:00): 119, pid={pid}, Timeout" for pid in range(1000)))
+        agent.nvml.log(*(f"NVRM: Xid (PCI:0000:10:00): 120, pid={pid}, Timeout" for pid in range(1000)))
         time.sleep(max(0, started + tenth / 10 - time.monotonic()))
-    counted = f'xid="xid-119"}} {10_000 * _STORM_SECONDS + 1}'
+    counted = f'xid="xid-120"}} {10_000 * _STORM_SECONDS + 1}'
     agent.process.wait_until(lambda: counted in agent.get("/metrics"), "the storm to be read")
     share = (_cpu_seconds(process) - before) / (time.monotonic() - started)
     if agent.node()["metadata"]["resourceVersion"] != version:

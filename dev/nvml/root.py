@@ -38,7 +38,8 @@ class StandIn:
         self.library = root / "usr/lib64/libnvidia-ml.so.1"
         self.flags = ["--driver-root", str(root), "--sysfs", str(self.sysfs), "--kmsg", str(self.kmsg)]
         self.library.parent.mkdir(parents=True, exist_ok=True)
-        self.kmsg.touch()
+        if not self.kmsg.exists():
+            self.kmsg.write_text("5,0,0,-;Linux version 6.8.0\n")
         if install:
             self.install()
 
@@ -51,24 +52,29 @@ class StandIn:
         *,
         bus: Sequence[Gpu] | None = None,
         passthrough: Sequence[Gpu] = (),
+        excluded: Sequence[Gpu] = (),
+        persistent: bool = False,
         delay: float = 0,
         **system: int | str | Error,
     ) -> None:
         """Sets what the next session sees.
 
         `bus` is the GPUs that sysfs shows, by default `gpus`, and `passthrough` those bound to vfio-pci.
+        The driver leaves out those in `excluded`, and with `persistent` it keeps the others started.
         Each call takes `delay` seconds. `system` may set `init`, `driver`, `cuda`, `count` and `shutdown`,
         and `attach`, the whole seconds that opening a session takes.
         """
         defaults = {"init": 0, "driver": "580.95.05", "cuda": 13000, "count": len(gpus), "shutdown": 0}
         text = [
             "# Answers of the stand-in for NVML",
-            *lines(0, defaults | system | {"delay": int(delay * 1e6)}),
+            *lines(0, defaults | system | {"delay": int(delay * 1e6), "excluded": len(excluded)}),
         ]
         text += [line for index, gpu in enumerate(gpus) for line in gpu_lines(index, gpu)]
-        drivers = {gpu.pci: "nvidia" for gpu in (gpus if bus is None else bus)}
+        text += [line for device, gpu in enumerate(excluded, 1) for line in lines(device, {"pci": gpu.pci})]
+        drivers = {gpu.pci: "nvidia" for gpu in (*(gpus if bus is None else bus), *excluded)}
         drivers |= {gpu.pci: "vfio-pci" for gpu in passthrough}
         self._write_bus({address: name for address, name in drivers.items() if isinstance(address, str)})
+        self._write_driver([str(gpu.pci) for gpu in gpus], persistent)
         _replace(self.library.with_name("nvml.data"), "\n".join([*text, ""]).encode(errors="surrogateescape"))
 
     def log(self, *texts: str, age: float = 0) -> None:
@@ -98,6 +104,12 @@ class StandIn:
             (device / "link").replace(device / "driver")
             for name, content in (("class", b"0x030200\n"), ("config", bytes(256)), ("vendor", b"0x10de\n")):
                 _replace(device / name, content)
+
+    def _write_driver(self, addresses: Sequence[str], started: bool) -> None:
+        driver = self.sysfs / "bus/pci/drivers/nvidia"
+        shutil.rmtree(driver, ignore_errors=True)
+        for address in addresses:
+            (driver / address / ("msi_irqs" if started else "")).mkdir(parents=True, exist_ok=True)
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -1,7 +1,8 @@
 /* A stand-in for libnvidia-ml.so.1 that answers from the file nvml.data beside it. See __init__.py.
  *
  * Each line is "DEVICE QUERY ANSWER". Device 0 is the system, 100 * (i + 1) is GPU i, and the numbers
- * after that are its MIG devices. An answer is text, numbers, "!CODE", "!hang" or "!crash".
+ * after that are its MIG devices. Those below 100 are excluded GPUs.
+ * An answer is text, numbers, "!CODE", "!hang" or "!crash".
  * A query without a line is not supported. The file is read once for each session.
  */
 #define _GNU_SOURCE
@@ -86,6 +87,12 @@ int nvmlDeviceGetPciInfo_v3(device dev, struct pci *out) {
     sscanf(answer, "%x:%x:%x", &out->domain, &out->bus, &out->slot);
     snprintf(out->bus_id, sizeof out->bus_id, "%08X:%02X:%02X.0", out->domain, out->bus, out->slot);
     return OK;
+}
+
+int nvmlGetExcludedDeviceCount(unsigned *out) { ASK(0, "excluded"); *out = next(); return OK; }
+
+int nvmlGetExcludedDeviceInfoByIndex(unsigned index, struct pci *out) {
+    return nvmlDeviceGetPciInfo_v3(1 + index, out);
 }
 
 struct memory { u64 total, free, used; };

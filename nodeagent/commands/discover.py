@@ -1,6 +1,7 @@
 """`gpuwarden-agent discover`: this machine's GPUs as a table, JSON or labels."""
 
 import json
+import os
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,9 +12,10 @@ import msgspec
 
 from kubeio.commands import CommandError
 from kubeio.logs import printable
+from nodeagent.gpus.confidential import NOT_PROBED, KeyRisk
 from nodeagent.gpus.gfd import MigStrategy, gfd_labels, is_complete
 from nodeagent.gpus.health import Judge
-from nodeagent.gpus.options import probe_options, verdict_options
+from nodeagent.gpus.options import LIVE_LOG, probe_options, verdict_options
 from nodeagent.gpus.probe import Prober
 from nodeagent.gpus.readings import MIB, Gpu, Probe
 from nodeagent.gpus.severity import GpuSeverity, Severities
@@ -21,6 +23,7 @@ from nodeagent.gpus.sysfs import bus_gpus, machine_name, vgpu_guest
 from nodeagent.gpus.verdicts import Health, JudgedGpu
 from nodeagent.xids.faults import Faults, XidLedger
 from nodeagent.xids.reader import KernelLog
+from nodeagent.xids.saved_log import UnknownLogError, read_saved
 from nodeagent.xids.verdict import combined, with_logged
 
 _UNKNOWN = "unknown"
@@ -45,8 +48,11 @@ def discover(
 ) -> None:
     """Describe this machine's GPUs and their health. Needs no cluster.
 
-    Exits 0 whenever there is a report, even of a failed GPU, and 1 when NVML cannot be used.
+    Exits 0 whenever there is a report, even of a failed GPU, 1 when NVML cannot be used, and 2 when
+    --kmsg names a file that is no kernel log. That file may hold what dmesg or journalctl -k printed.
     """
+    if KeyRisk.read(sysfs, validations_dir).forbids_probe({}):
+        raise CommandError(NOT_PROBED, 1)
     probe = Prober(driver_roots, nvml_timeout, validations_dir).probe()
     bus = bus_gpus(sysfs)
     if probe.count is None:
@@ -63,8 +69,12 @@ def discover(
             click.echo(printable(f"The labels may be incomplete: {health.message}"), err=True)
         return
     faults = Faults(chosen, XidLedger(1))
-    problem = _read_log(kmsg, faults)
-    faults.see_gpus(probe.gpus, 0)
+    problem = ""
+    if kmsg == LIVE_LOG or (os.access(kmsg, os.F_OK) and kmsg.is_char_device()):
+        problem = _read_log(kmsg, faults)
+        faults.see_gpus(probe.gpus, 0)
+    else:
+        _read_file(kmsg, faults)
     logged = faults.findings(judge.known)
     health, gpus = combined(health, logged, problem) or health, with_logged(judge.gpus, logged)
     if output == "json":
@@ -78,10 +88,21 @@ def _read_log(path: Path, faults: Faults) -> str:
     log, more, deadline = KernelLog(path), True, time.monotonic() + _LOG_SECONDS
     while more and time.monotonic() < deadline:
         records, more = log.read()
-        records += [] if more else log.unfinished()
         faults.see_backlog(records, 0, time.monotonic(), is_all=not more)
     log.close()
     return f"the end of {path} was not reached within {_LOG_SECONDS} s" if more else log.problem
+
+
+def _read_file(path: Path, faults: Faults) -> None:
+    """It may be of another day or machine, so neither its age nor the present GPUs excuse an Xid."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            for record in read_saved(file):
+                faults.see([record], 0)
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}", 2) from error
+    except UnknownLogError as error:
+        raise CommandError(f"cannot read {path}: {error}", 2) from error
 
 
 def _dotted(version: tuple[int, int] | None) -> str | None:

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nodeagent.gpus.readings import MISSING, Gpu, Query
+from nodeagent.gpus.readings import MISSING, Gpu, Probe, Query
 from nodeagent.gpus.sysfs import BusGpu
 
 
-def take_census(listed: Sequence[Gpu], known: Sequence[Gpu], bus: Sequence[BusGpu]) -> list[Gpu]:
+def take_census(probe: Probe, known: Sequence[Gpu], bus: Sequence[BusGpu]) -> list[Gpu]:
     """The listed GPUs, with remembered names for those that cannot say theirs, then the missing ones.
 
     It goes by number: a replaced card, or a VM that comes back on other hardware, has lost nothing.
     """
-    passthrough = {device.address for device in bus if device.passthrough}
-    unclaimed = [gpu for gpu in known if gpu.pci_address not in passthrough]
-    gpus = list(listed)
+    set_aside = {*probe.excluded, *(device.address for device in bus if device.passthrough)}
+    unclaimed = [gpu for gpu in known if gpu.pci_address not in set_aside]
+    gpus = list(probe.gpus)
     strangers = list(range(len(gpus)))
     for field in ("uuid", "pci_address", "index"):
         for position in list(strangers):
@@ -31,7 +31,7 @@ def take_census(listed: Sequence[Gpu], known: Sequence[Gpu], bus: Sequence[BusGp
     addresses = {gpu.pci_address for gpu in gpus}
     # Where a lost GPU has no address, the card that NVML lacks is likelier to be a display's.
     likeliest_first = sorted(bus, key=lambda device: device.mode != "graphics")
-    expected = [device.address for device in likeliest_first if not device.passthrough]
+    expected = [device.address for device in likeliest_first if device.address not in set_aside]
     unlisted = [address for address in expected if address not in addresses]
     short = max(0, len(expected) - len(gpus))
     return gpus + [Gpu(None, pci_address=at, errors={Query.HANDLE: MISSING}) for at in unlisted[:short]]

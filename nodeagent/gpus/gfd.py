@@ -27,7 +27,7 @@ _LATER_FAMILIES = {7: (5, "turing"), 8: (9, "ada-lovelace")}
 _NO_CLUSTER = "00000000-0000-0000-0000-000000000000"
 _HEALTH_ONLY = {
     Query.UUID, Query.RECOVERY, Query.REMAPS, Query.SRAM, Query.ECC, Query.TEMPERATURE, Query.MINOR_NUMBER,
-    Query.RETIRED_PAGES, Query.SLOWDOWN,
+    Query.RETIRED_PAGES, Query.SLOWDOWN, Query.EXCLUDED,
 }  # fmt: skip
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nodeagent.gpus.census import identity, take_census
-from nodeagent.gpus.held import HeldFailures
+from nodeagent.gpus.held import HeldFailure, HeldFailures
 from nodeagent.gpus.neighbours import findings_among
 from nodeagent.gpus.readings import Gpu, Probe
 from nodeagent.gpus.severity import Severities
@@ -21,12 +21,15 @@ _ECC_RISING = GpuFinding(GpuVerdict.HEALTHY, "ECCRising", "uncorrected ECC error
 
 class Judge:
     def __init__(
-        self, known: Sequence[Gpu] = (), failure: Health | None = None, severities: Severities | None = None
+        self,
+        known: Sequence[Gpu] = (),
+        failures: Sequence[HeldFailure] = (),
+        severities: Severities | None = None,
     ) -> None:
-        """`known` and `failure` are what an earlier agent left on the node."""
+        """`known` and `failures` are what an earlier agent left on the node."""
         self._severities = severities or Severities()
         self.known = list(known)
-        self._held = HeldFailures(failure, known, self._severities.may_fail)
+        self._held = HeldFailures(each for each in failures if self._severities.may_fail(each.finding.reason))
         self.health = summary(self._held.findings, "") if self._held.findings else None
         self.gpus: list[JudgedGpu] = []
         # The GPUs of the latest probe, and those that no failure or doubt touches. A pause keeps both.
@@ -35,6 +38,10 @@ class Judge:
         self._suspected_since: dict[str, float] = {}
         self._ecc_counts: dict[str, int] = {}
         self._lingering: dict[tuple[str, GpuFinding], int] = {}
+
+    @property
+    def failures(self) -> Sequence[HeldFailure]:
+        return self._held.all
 
     def assess(
         self, probe: Probe, bus: Sequence[BusGpu], withdrawn: str = "", now: float = 0, settled: bool = True
@@ -46,7 +53,7 @@ class Judge:
         found: list[Located] = [(None, finding) for finding in driver_findings(probe, bool(self.known))]
         census = []
         if probe.count is not None:
-            census = take_census(probe.gpus, self.known, bus)
+            census = take_census(probe, self.known, bus)
             self.known = [identity(gpu) for gpu in census if gpu.index is not None]
             found += [*findings_among(census, bus), *self._lingering_warnings(census)]
         if not census and bus and all(device.passthrough for device in bus):
@@ -69,7 +76,7 @@ class Judge:
             if (judged := self._severities.apply(self._escalated(gpu, finding, earlier, now, settled)))
         ]
         self.census = census
-        self._held.update(census, findings)
+        self._held.update(census, findings, now)
         findings = self._held.findings + [
             each for each in findings if each[1].verdict is not GpuVerdict.FAILED
         ]

@@ -1,83 +1,78 @@
 """The failures that NVML has shown. Each stands until three probes in a row prove that it has gone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from nodeagent.gpus.readings import Gpu, Query
-from nodeagent.gpus.signals import PERMANENT_FAULTS, SHOWN_BY, GpuFinding, GpuVerdict
-from nodeagent.gpus.verdicts import Health, Located, is_doubt
+from nodeagent.gpus.signals import SHOWN_BY, GpuFinding, GpuVerdict
+from nodeagent.gpus.verdicts import Located, is_doubt
 
-_CLEAN_PROBES = 3
-_RECORDED = ("", "recorded")
+CLEAN_PROBES = 3
 
 
 @dataclass
-class _Held:
+class HeldFailure:
     gpu: Gpu | None
     finding: GpuFinding
+    since: float
+    # The boot that an earlier agent recorded, until a probe shows the failure again.
+    boot: str | None = None
     clean_probes: int = 0
-    awaits_query: bool = True
 
 
 class HeldFailures:
-    def __init__(
-        self,
-        recorded: Health | None = None,
-        known: Sequence[Gpu] = (),
-        may_fail: Callable[[str], bool] = lambda _reason: True,
-    ) -> None:
-        """`recorded` is the condition that an earlier agent left, of which only the text is known."""
-        self._held: dict[tuple[str, str], _Held] = {}
-        if not recorded:
-            return
-        # MIG can hide these from every later probe, so each is held for its own GPU.
-        permanent = {f"{gpu.title}: {f.text}": _Held(gpu, f) for gpu in known for f in PERMANENT_FAULTS}
-        parts = recorded.message.split("; ")
-        found = [permanent[part] for part in parts if part in permanent]
-        if len(found) < len(parts) and may_fail(recorded.reason):
-            whole = GpuFinding(GpuVerdict.FAILED, recorded.reason, recorded.message)
-            # The reason is the first part's, and the others must not wait for a permanent fault's query.
-            self._held[_RECORDED] = _Held(None, whole, awaits_query=parts[0] not in permanent)
-        for each in found:
-            if may_fail(each.finding.reason):
-                self._held[_key(each.gpu), each.finding.reason] = each
+    def __init__(self, recorded: Iterable[HeldFailure] = ()) -> None:
+        self.all: list[HeldFailure] = []
+        for held in recorded:
+            if not self._find(held.gpu, held.finding.reason):
+                self.all.append(held)
 
     @property
     def findings(self) -> list[Located]:
-        held = [self._held[_RECORDED]] if _RECORDED in self._held else self._held.values()
-        return [(each.gpu, each.finding) for each in held]
+        return [(each.gpu, each.finding) for each in self.all]
 
     def on(self, gpu: Gpu) -> list[GpuFinding]:
-        return [each.finding for (key, _), each in self._held.items() if key == _key(gpu)]
+        return [each.finding for each in self.all if _is_same(each.gpu, gpu)]
 
-    def update(self, gpus: Sequence[Gpu], findings: Sequence[Located]) -> None:
-        shown = {
-            (_key(gpu), finding.reason): _Held(gpu, finding)
-            for gpu, finding in findings
-            if finding.verdict is GpuVerdict.FAILED
-        }
-        if shown:
-            self._held.pop(_RECORDED, None)
-        for held in self._held.values():
+    def update(self, gpus: Sequence[Gpu], findings: Sequence[Located], now: float) -> None:
+        for held in self.all:
             held.clean_probes = held.clean_probes + 1 if _is_disproved(held, gpus, findings) else 0
-        kept = {key: held for key, held in self._held.items() if held.clean_probes < _CLEAN_PROBES}
-        self._held = kept | shown
+        for gpu, finding in findings:
+            if finding.verdict is GpuVerdict.FAILED:
+                self._show(gpu, finding, now)
+        self.all = [held for held in self.all if held.clean_probes < CLEAN_PROBES]
+
+    def _show(self, gpu: Gpu | None, finding: GpuFinding, now: float) -> None:
+        if not (held := self._find(gpu, finding.reason)):
+            self.all.append(HeldFailure(gpu, finding, now))
+            return
+        held.gpu, held.boot, held.clean_probes = gpu, None, 0
+        if finding.reason != "NVMLHung":  # Each probe may hang in another call, which is no news.
+            held.finding = finding
+
+    def _find(self, gpu: Gpu | None, reason: str) -> HeldFailure | None:
+        return next(
+            (each for each in self.all if each.finding.reason == reason and _is_same(each.gpu, gpu)), None
+        )
 
 
-def _key(gpu: Gpu | None) -> str:
-    return "" if gpu is None else gpu.uuid or gpu.pci_address or str(gpu.index)
+def _is_same(one: Gpu | None, other: Gpu | None) -> bool:
+    """By the surest name that both have, since a lost GPU may have given only its index."""
+    if one is None or other is None:
+        return one is other
+    pairs = ((one.uuid, other.uuid), (one.pci_address, other.pci_address), (one.index, other.index))
+    return next((ours == theirs for ours, theirs in pairs if None not in (ours, theirs)), False)
 
 
-def _is_disproved(held: _Held, gpus: Sequence[Gpu], findings: Sequence[Located]) -> bool:
-    """Whether its GPUs were read, and the query that showed the failure has really answered."""
-    if held.gpu:
-        own = [gpu for gpu in gpus if _key(gpu) == _key(held.gpu)]
-    else:
-        own = [gpu for gpu in gpus if _key(gpu) in held.finding.text and gpu.uuid]
-    # Where its GPU is not known or has been replaced, doubt of any GPU counts.
-    if any(is_doubt(finding) for gpu, finding in findings if gpu is None or gpu in own or not own):
-        return False
-    if not held.awaits_query or not (query := SHOWN_BY.get(held.finding.reason)):
+def _is_disproved(held: HeldFailure, gpus: Sequence[Gpu], findings: Sequence[Located]) -> bool:
+    """Whether its GPU was read, and the query that showed the failure has really answered."""
+    own = [gpu for gpu in gpus if _is_same(gpu, held.gpu)]
+    for gpu, finding in findings:
+        # Where its GPU is not known or has been replaced, any doubt counts that is not held in its own right.
+        may_hide_it = not own and finding.verdict is not GpuVerdict.FAILED
+        if is_doubt(finding) and (gpu is None or gpu in own or may_hide_it):
+            return False
+    if not (query := SHOWN_BY.get(held.finding.reason)):
         return True
     return all(_has_answered(gpu, query) for gpu in own) and (
         bool(own) or not any(query in gpu.errors or _waits(gpu, query) for gpu in gpus)

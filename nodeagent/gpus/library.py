@@ -13,6 +13,7 @@ DEFAULT_ROOTS = ("/run/nvidia/driver", "/host", "/")
 
 # Written by the operator's validator, in its folder of ready files.
 DRIVER_READY = "driver-ready"
+_READY_FILES = (DRIVER_READY, "host-driver-ready")
 
 _MULTIARCH = f"lib/{platform.machine()}-linux-gnu"
 _FOLDERS = (
@@ -58,6 +59,11 @@ def installed_root(validations_dir: Path) -> str:
         return ""
     match = re.search(r"^NVIDIA_DRIVER_ROOT=(/[^\0\n]*)$", text, re.MULTILINE)
     return match[1].strip() if match else ""
+
+
+def is_validated(validations_dir: Path) -> bool:
+    """Whether the operator's validator has found that the driver works."""
+    return any((validations_dir / name).exists() for name in _READY_FILES)
 
 
 def places(roots: Sequence[str]) -> str:

@@ -38,8 +38,11 @@ _FAULTS = ("GPU_IS_LOST", "RESET_REQUIRED")
 
 _FABRIC_STATES = {1: "not-started", 2: "in-progress", 3: "completed"}
 _FABRIC_HEALTH = {1: "healthy", 2: "unhealthy", 3: "limited-capacity"}
-# The health mask has two bits for each question, and 1 means yes.
-_BANDWIDTH_DEGRADED_AT, _ROUTE_UNHEALTHY_AT = 0, 4
+# The health mask has two bits for each of these questions. 0 means that the driver cannot tell.
+_BANDWIDTH_DEGRADED, _ROUTE_RECOVERY, _ROUTE_UNHEALTHY, _TIMEOUT_RECOVERY, _HAS_PARTITION = 0, 2, 4, 6, 12
+_YES, _NO = 1, 2
+# Four more bits say what is wrong with the configuration.
+_CONFIGURATION_AT, _NOTHING_WRONG, _NO_PARTITION = 8, (0, 1), 4
 # By nvmlClocksEventReason*. A power cap and idleness are ordinary.
 _SLOWDOWNS = {"hardware": 0x08, "thermal": 0x20 | 0x40, "power-brake": 0x80}
 # By NVML_GPU_INSTANCE_PROFILE_*. Every other profile has a plain name.
@@ -83,6 +86,7 @@ class Session:
         if cuda := self.ask(Query.CUDA_VERSION, pynvml.nvmlSystemGetCudaDriverVersion):
             probe.cuda_version = (cuda // 1000, cuda % 1000 // 10)
         probe.count = self.ask(Query.COUNT, pynvml.nvmlDeviceGetCount, absent=())
+        probe.excluded = self.ask(Query.EXCLUDED, _excluded) or []
         for index in range(first, probe.count or 0):
             self._gpu = gpu = Gpu(index)
             probe.gpus.append(gpu)
@@ -112,7 +116,7 @@ class Session:
         gpu.uuid = self.ask(Query.UUID, pynvml.nvmlDeviceGetUUID, handle)
         gpu.name = self.ask(Query.NAME, pynvml.nvmlDeviceGetName, handle)
         if pci := self.ask(Query.PCI, pynvml.nvmlDeviceGetPciInfo, handle):
-            gpu.pci_address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"  # As sysfs spells it.
+            gpu.pci_address = _address(pci)
         if (memory := self.ask(Query.MEMORY, _memory, handle)) and memory.total:
             gpu.memory_bytes, gpu.memory_used_bytes = memory.total, memory.used
         capability = self.ask(Query.CAPABILITY, pynvml.nvmlDeviceGetCudaComputeCapability, handle)
@@ -179,6 +183,16 @@ def _error_name(code: int) -> str:
     return _ERRORS.get(code, f"ERROR_{code}")
 
 
+def _address(pci: Any) -> str:
+    """As sysfs spells it."""
+    return f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
+
+
+def _excluded() -> list[str]:
+    indexes = range(pynvml.nvmlGetExcludedDeviceCount())
+    return [_address(pynvml.nvmlGetExcludedDeviceInfoByIndex(index).pci) for index in indexes]
+
+
 def _recovery_action(handle: object) -> int:
     (field,) = pynvml.nvmlDeviceGetFieldValues(handle, [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])
     if field.nvmlReturn:
@@ -237,14 +251,22 @@ def _fabric(handle: object) -> Fabric | None:
     if info.state not in _FABRIC_STATES:
         return None
     mask = getattr(info, "healthMask", 0)
+    configuration = (mask >> _CONFIGURATION_AT) & 15
+
+    def answer(question: int) -> int:
+        return (mask >> question) & 3
+
     return Fabric(
         state=_FABRIC_STATES[info.state],
         error=_error_name(info.status) if info.status else None,
         health=_FABRIC_HEALTH.get(getattr(info, "healthSummary", 0)),
         cluster_uuid=str(UUID(bytes=bytes(info.clusterUuid))),
         clique_id=info.cliqueId,
-        route_unhealthy=(mask >> _ROUTE_UNHEALTHY_AT) & 3 == 1,
-        bandwidth_degraded=(mask >> _BANDWIDTH_DEGRADED_AT) & 3 == 1,
+        route_unhealthy=answer(_ROUTE_UNHEALTHY) == _YES,
+        bandwidth_degraded=answer(_BANDWIDTH_DEGRADED) == _YES,
+        recovering=_YES in (answer(_ROUTE_RECOVERY), answer(_TIMEOUT_RECOVERY)),
+        no_partition=configuration == _NO_PARTITION or answer(_HAS_PARTITION) == _NO,
+        misconfigured=configuration not in (*_NOTHING_WRONG, _NO_PARTITION),
     )
 
 

@@ -13,6 +13,8 @@ from nodeagent.operand import Seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+LIVE_LOG = Path("/dev/kmsg")
+
 
 def probe_options(command: F) -> F:
     options = [
@@ -52,7 +54,7 @@ def verdict_options(command: F) -> F:
         click.option(
             "--kmsg",
             type=click.Path(readable=False, path_type=Path),
-            default="/dev/kmsg",
+            default=LIVE_LOG,
             help="The kernel log, in which the driver reports Xid errors, or a plain file of its records.",
         ),
         click.option(

@@ -13,6 +13,7 @@ class Query(StrEnum):
     DRIVER_VERSION = "driver version"
     CUDA_VERSION = "CUDA version"
     COUNT = "GPU count"
+    EXCLUDED = "excluded GPUs"
     SHUTDOWN = "shutdown"
 
     HANDLE = "handle"
@@ -60,6 +61,9 @@ class Fabric(Struct, rename="camel"):
     clique_id: int
     route_unhealthy: bool = False
     bandwidth_degraded: bool = False
+    recovering: bool = False
+    no_partition: bool = False
+    misconfigured: bool = False
 
 
 class Remaps(Struct, rename="camel"):
@@ -127,6 +131,8 @@ class Probe(Struct):
     errors: dict[Query, str] = {}
     # Where the library was looked for, or how the child ended.
     detail: str = ""
+    # The PCI addresses of the GPUs that the driver was told to leave out.
+    excluded: list[str] = []
 
 
 class Progress(Struct):

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from nodeagent.gpus.readings import CRASHED, HUNG, MISSING, NOT_REACHED, Gpu, Probe, Query
+from gpulabels.faults import Remedy
+from nodeagent.gpus.readings import CRASHED, HUNG, MISSING, NOT_REACHED, Fabric, Gpu, Probe, Query
 
 
 class GpuVerdict(StrEnum):
@@ -31,6 +32,8 @@ class GpuFinding:
     is_blind: bool = False
     # A few words that name it where a message has no room for the text.
     brief: str = ""
+    # Only where the reason does not decide it.
+    remedy: Remedy | None = None
 
     @property
     def can_fail(self) -> bool:
@@ -64,14 +67,20 @@ SHOWN_BY = {
 FABRIC_NOT_READY = "FabricNotReady"
 FABRIC_STALLED = "FabricStalled"
 NVLINK_DEGRADED = "NVLinkDegraded"
-IMEX_RECOVERY = 5
-_REMAP_FAILED, _SRAM_EXCEEDED = PERMANENT_FAULTS = (
-    GpuFinding(GpuVerdict.FAILED, "RowRemapFailed", "a row remap failed"),
-    GpuFinding(GpuVerdict.FAILED, "SRAMThresholdExceeded", "SRAM error threshold exceeded"),
-)
+DRAIN_P2P, IMEX_RECOVERY = 3, 5
+# The driver drops any other action without a reset, as when traffic has stopped or the module is reloaded.
+RESET_ACTIONS = (1, 4, 6)
+_REMEDIES = {
+    **dict.fromkeys(
+        ("ResetRequired", "RecoveryActionRequired", "GPUWedged", "RowRemapPending"), Remedy.RESET
+    ),
+    **dict.fromkeys(("GPULost", "GPUMissing", "NVMLHung", "NotAnswering"), Remedy.REBOOT),
+    **dict.fromkeys(("RowRemapFailed", "SRAMThresholdExceeded"), Remedy.REPLACE),
+}
 
 _SILENCE = ("UNKNOWN", "TIMEOUT")
 _SILENT_SECONDS = 600
+_RECOVERY_SECONDS = 600
 _FEWEST_WEDGED_QUERIES = 3
 _FABRIC_SECONDS = 1800
 # The count at which NVIDIA replaces a card.
@@ -80,6 +89,14 @@ _MOST_RETIRED_PAGES = 60
 
 def recovery_text(action: int) -> str:
     return _RECOVERY_ACTIONS.get(action, "a recovery")
+
+
+def recovery_remedy(action: int) -> Remedy:
+    return Remedy.REBOOT if action in (2, 7) else Remedy.RESET
+
+
+def remedy_for(reason: str) -> Remedy:
+    return _REMEDIES.get(reason, Remedy.INSPECT)
 
 
 def driver_findings(probe: Probe, has_worked: bool = False) -> list[GpuFinding]:
@@ -119,6 +136,13 @@ def _failing_in_time(finding: GpuFinding) -> GpuFinding:
     text = f"{finding.text} for 10 minutes"
     then = GpuFinding(GpuVerdict.FAILED, "NotAnswering", text, is_untried=True, is_blind=True)
     return replace(finding, later=(_SILENT_SECONDS, then))
+
+
+def _passing(reason: str, text: str, seconds: int) -> GpuFinding:
+    """A state that a sound GPU goes through, and that is a failure only if it lasts."""
+    text_then = f"{text} for {seconds // 60} minutes"
+    then = GpuFinding(GpuVerdict.FAILED, reason, text_then, is_untried=True)
+    return GpuFinding(GpuVerdict.NOT_READY, reason, text, later=(seconds, then), is_untried=True)
 
 
 def _is_wedged(gpu: Gpu) -> bool:
@@ -187,12 +211,16 @@ def _faults(gpu: Gpu) -> Iterator[GpuFinding]:
         text = f"the driver asks for {recovery_text(action)} (recovery action {action})"
         if action == IMEX_RECOVERY:
             yield GpuFinding(GpuVerdict.HEALTHY, "IMEXRecoveryRequired", text)
+        elif action == DRAIN_P2P:
+            yield _passing("RecoveryActionRequired", text, _RECOVERY_SECONDS)
         else:
-            yield GpuFinding(GpuVerdict.FAILED, "RecoveryActionRequired", text)
+            yield GpuFinding(
+                GpuVerdict.FAILED, "RecoveryActionRequired", text, remedy=recovery_remedy(action)
+            )
     if gpu.remapped_rows and gpu.remapped_rows.failed:
-        yield _REMAP_FAILED
+        yield GpuFinding(GpuVerdict.FAILED, "RowRemapFailed", "a row remap failed")
     if gpu.sram_threshold_exceeded:
-        yield _SRAM_EXCEEDED
+        yield GpuFinding(GpuVerdict.FAILED, "SRAMThresholdExceeded", "SRAM error threshold exceeded")
     if gpu.remapped_rows and gpu.remapped_rows.pending:
         yield GpuFinding(GpuVerdict.HEALTHY, "RowRemapPending", "a row remap is pending until the next reset")
     if (pages := gpu.retired_pages) and pages.count >= _MOST_RETIRED_PAGES:
@@ -215,6 +243,8 @@ def _fabric(gpu: Gpu) -> Iterator[GpuFinding]:
         yield GpuFinding(GpuVerdict.NOT_READY, FABRIC_NOT_READY, text, later=(_FABRIC_SECONDS, stalled))
     elif fabric.error not in (None, "NOT_SUPPORTED"):
         yield GpuFinding(GpuVerdict.FAILED, "FabricFailed", f"fabric probe failed ({fabric.error})")
+    elif passing := _passing_fabric(fabric):
+        yield passing
     elif fabric.health == "unhealthy":
         yield GpuFinding(GpuVerdict.FAILED, "FabricUnhealthy", "the fabric is unhealthy")
     elif fabric.health is None and fabric.route_unhealthy:
@@ -225,3 +255,14 @@ def _fabric(gpu: Gpu) -> Iterator[GpuFinding]:
         yield GpuFinding(GpuVerdict.HEALTHY, "FabricLimited", "the fabric has limited capacity")
     elif fabric.bandwidth_degraded:
         yield GpuFinding(GpuVerdict.HEALTHY, NVLINK_DEGRADED, "its NVLink bandwidth is degraded")
+
+
+def _passing_fabric(fabric: Fabric) -> GpuFinding | None:
+    """The summary says unhealthy for these too, and only the mask tells them from a fault."""
+    if fabric.health not in (None, "unhealthy") or fabric.misconfigured:
+        return None
+    if fabric.recovering:
+        return _passing("FabricUnhealthy", "the fabric is recovering", _RECOVERY_SECONDS)
+    if fabric.no_partition and not fabric.route_unhealthy:
+        return _passing("FabricUnhealthy", "it has no partition of the fabric", _FABRIC_SECONDS)
+    return None

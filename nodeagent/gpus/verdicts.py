@@ -1,13 +1,15 @@
 """Many findings as one verdict, with a reason and a message."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from kubeio.logs import printable
 from nodeagent.gpus.readings import Gpu
 from nodeagent.gpus.signals import FABRIC_NOT_READY, FABRIC_STALLED, GpuFinding, GpuVerdict
 
+T = TypeVar("T")
 # A finding and its GPU. None stands for the whole node.
 Located = tuple[Gpu | None, GpuFinding]
 
@@ -39,7 +41,7 @@ def summary(findings: Sequence[Located], all_well: str) -> Health:
     verdict = max((finding.verdict for _, finding in findings), key=list(GpuVerdict).index)
     worst = [(gpu, finding) for gpu, finding in findings if finding.verdict is verdict]
     if len(worst) > _MOST_FINDINGS_NAMED:
-        worst = _each_gpu_in_turn(worst)
+        worst = each_gpu_in_turn(worst, lambda each: each[0].title if each[0] else "")
     named, rest = worst[:_MOST_FINDINGS_NAMED], worst[_MOST_FINDINGS_NAMED:]
     texts = [f"{gpu.title}: {finding.text}" if gpu else finding.text for gpu, finding in named]
     if rest:
@@ -48,13 +50,13 @@ def summary(findings: Sequence[Located], all_well: str) -> Health:
     return Health(verdict, worst[0][1].reason, printable(prefix + "; ".join(texts)))
 
 
-def _each_gpu_in_turn(findings: Sequence[Located]) -> list[Located]:
+def each_gpu_in_turn(findings: Sequence[T], gpu_of: Callable[[T], Hashable]) -> list[T]:
     """One fault often brings a burst of findings, which must not crowd out another GPU's."""
-    seen: Counter[str] = Counter()
+    seen: Counter[Hashable] = Counter()
     turns = []
-    for gpu, _ in findings:
-        seen[title := gpu.title if gpu else ""] += 1
-        turns.append(seen[title])
+    for finding in findings:
+        seen[gpu := gpu_of(finding)] += 1
+        turns.append(seen[gpu])
     return [findings[at] for at in sorted(range(len(findings)), key=turns.__getitem__)]
 
 

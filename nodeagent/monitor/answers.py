@@ -15,9 +15,12 @@ from nodeagent.monitor.http import HttpAnswer, Queries, Routes
 from nodeagent.monitor.metrics import exposition
 from nodeagent.monitor.pod_resources import PodResources, load_client
 from nodeagent.monitor.state import AgentState
+from nodeagent.monitor.waiting import WaitingPods
 
 # Well above a pass in which every request runs into its timeout.
 _WEDGED_SECONDS = 300.0
+# However many pods wait, together they ask the kubelet this often.
+_REUSE_SECONDS = 10.0
 
 
 class Answers:
@@ -27,6 +30,7 @@ class Answers:
         self._clock = clock
         self._settings = state.settings
         self._pod_resources = PodResources(state.settings.pod_resources_socket)
+        self._waiting = WaitingPods()
         self._last_pass = time.monotonic()
         self.routes: Routes = {
             "/healthz": self._healthz,
@@ -54,8 +58,9 @@ class Answers:
         return HttpAnswer(200, b"ok\n")
 
     def _metrics(self) -> HttpAnswer:
+        now = self._clock.now()
         with self._lock:
-            text = exposition(self._state, self._clock.now(), self._clock.skew())
+            text = exposition(self._state, now, self._clock.skew(), self._waiting.count(now))
         return HttpAnswer(200, text, CONTENT_TYPE_LATEST)
 
     def _verdict(self) -> HttpAnswer:
@@ -64,18 +69,34 @@ class Answers:
     async def _verdict_for_pod(self, query: Mapping[str, str]) -> HttpAnswer:
         """The verdict stays the node's, so a check that knows nothing of `pod` stops as it always did."""
         namespace, name = query.get("namespace"), query.get("pod")
-        if not namespace or not name or self._node_verdict()["verdict"] is not GpuVerdict.FAILED:
+        if not namespace or not name:
             return self._verdict()
-        may_start, why = await self._clearance(namespace, name)
-        pod = {"namespace": namespace, "name": name, "mayStart": may_start, "message": why}
-        return _json_answer({**self._node_verdict(), "pod": pod})
+        pod, is_waiting = (namespace, name), query.get("waiting") == "1"
+        answer, may_start = self._node_verdict(), False
+        if answer["verdict"] is GpuVerdict.FAILED:
+            may_start, why = await self._clearance(
+                pod, is_waiting and self._waiting.has(pod, self._clock.now())
+            )
+            about_pod = {"namespace": namespace, "name": name, "mayStart": may_start, "message": why}
+            answer = {**self._node_verdict(), "pod": about_pod}
+        if is_waiting:
+            self._waiting.note(
+                pod, not may_start and answer["verdict"] is not GpuVerdict.HEALTHY, self._clock.now()
+            )
+        return _json_answer(answer)
 
-    async def _clearance(self, namespace: str, name: str) -> tuple[bool, str]:
+    async def _clearance(self, pod: tuple[str, str], was_refused: bool) -> tuple[bool, str]:
         with self._lock:
             if not self._state.sound_gpus:
                 return False, "no GPU of the node is known to be sound"
+        # An earlier answer may keep a pod waiting, and never starts one: it may be about a namesake.
+        if was_refused and not (answer := await self._judge(pod, _REUSE_SECONDS))[0]:
+            return answer
+        return await self._judge(pod, 0)
+
+    async def _judge(self, pod: tuple[str, str], oldest: float) -> tuple[bool, str]:
         try:
-            devices = await self._pod_resources.devices(namespace, name)
+            devices = await self._pod_resources.devices(pod, oldest)
         except OSError as error:
             return False, f"the kubelet did not say which GPUs it holds: {error}"
         with self._lock:

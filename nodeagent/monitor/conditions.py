@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from gpulabels import agent
 from gpulabels.keys import Labels
 from gpulabels.managers import Pause
-from kubeio.logs import printable
+from kubeio.logs import printable, shorten
 from kubeio.objects import Json
 from nodeagent.gpus.signals import FABRIC_STALLED, GpuVerdict
 from nodeagent.gpus.verdicts import Health
@@ -30,6 +30,8 @@ class WantedCondition:
 class Update:
     patch: Json
     transitions: Sequence[WantedCondition]
+    # The same without the records, for a policy that does not know them.
+    fallback: "Update | None" = None
 
 
 def timestamp(seconds: float) -> str:
@@ -41,13 +43,14 @@ def find_condition(node: Json, kind: str) -> Json:
     return next((condition for condition in conditions if condition.get("type") == kind), {})
 
 
-def healthy_condition(health: Health) -> WantedCondition:
+def healthy_condition(health: Health, disk_problem: str = "") -> WantedCondition:
     is_waiting = health.verdict is GpuVerdict.NOT_READY and health.reason not in (
         FABRIC_STALLED,
         "NotAnswering",
     )
     bad = not is_waiting and health.reason != "Healthy"
-    message = printable(health.message)[:_LONGEST_MESSAGE]
+    note = f". Disk: {shorten(printable(disk_problem), 200)}" if disk_problem else ""
+    message = printable(health.message)[: _LONGEST_MESSAGE - len(note)] + note
     return WantedCondition(agent.HEALTHY_CONDITION, _STATUSES[health.verdict], health.reason, message, bad)
 
 
@@ -71,24 +74,20 @@ def plan_update(
     node: Json,
     conditions: Sequence[WantedCondition],
     labels: Labels,
-    inventory: str | None,
+    annotations: Mapping[str, str | None],
     now: float,
     heartbeat: float,
     edited: Set[str] = frozenset(),
 ) -> Update | None:
     """A strategic merge patch for the status subresource, or None if the node is up to date.
 
-    It is locked to the version that was judged, so it cannot land in a change that we have yet to hear of.
+    An annotation that is None is removed. The patch is locked to the version that was judged, so it cannot
+    land in a change that we have yet to hear of.
     """
     old_labels, old_annotations = (node["metadata"].get(part) or {} for part in ("labels", "annotations"))
     owned = agent.owned_keys(old_annotations) - edited
     removed = dict.fromkeys(owned - labels.keys())
-    annotations = {
-        agent.OWNED_LABELS_ANNOTATION: ",".join(sorted(labels)) or None,
-        agent.RELEASE_ANNOTATION: None,
-    }
-    if inventory is not None:
-        annotations[agent.INVENTORY_ANNOTATION] = inventory
+    annotations = {**annotations, agent.OWNED_LABELS_ANNOTATION: ",".join(sorted(labels)) or None}
     metadata = {
         part: changes
         for part, old, new in (

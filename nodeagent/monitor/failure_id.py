@@ -1,7 +1,7 @@
 """The value of the label `gpuwarden.dev/failure`. No I/O.
 
-Pods carry an affinity against the ids that were live when they were made, and a restarting kubelet ends each
-pod that no longer matches its node. So an id that has left the label must never return to it.
+A release names it. Pods made under release 0.1.0 also have an affinity against the ids of that time, and a
+restarting kubelet ends each pod that no longer matches its node. So an id must never return to the label.
 """
 
 import re

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from kubeio.client import Client
 from kubeio.tasks import supervise
+from nodeagent.gpus.confidential import KeyRisk
 from nodeagent.gpus.gfd import gfd_labels
-from nodeagent.gpus.library import DRIVER_READY
+from nodeagent.gpus.library import is_validated
 from nodeagent.gpus.probe import Prober
 from nodeagent.gpus.sysfs import bus_gpus, machine_name, vgpu_guest
 from nodeagent.monitor.answers import Answers
@@ -26,7 +27,6 @@ from nodeagent.xids.reader import KernelLog
 log = logging.getLogger(__name__)
 
 _VGPU_READY_FILES = ("vgpu-manager-ready", "host-vgpu-manager-ready")
-_DRIVER_READY_FILES = (DRIVER_READY, "host-driver-ready")
 _BACKLOG_SECONDS = 10.0
 _LONGEST_BACKOFF = 10.0
 
@@ -111,10 +111,10 @@ class Agent:
         for node in follow_node(self._client, self._settings.node_name):
             if node is None:
                 log.warning("the node does not exist; waiting", extra={"node": self._settings.node_name})
-            vgpu_ready = self._vgpu_manager_is_ready()
+            vgpu_ready, risk = self._vgpu_manager_is_ready(), self._key_risk()
             with self._lock:
                 forgot = self._state.see_node(node, self._clock.now())
-                if not self._state.may_probe(vgpu_ready, self._clock.now()) or forgot:
+                if not self._state.may_probe(vgpu_ready, self._clock.now(), risk) or forgot:
                     # A probe under way would hold up the change, and report it as a fault.
                     self._abort_probe.set()
                     self._probe_due = 0.0
@@ -124,11 +124,11 @@ class Agent:
     def _probe(self) -> None:
         while True:
             self._wake_prober.clear()
-            vgpu_ready, started = self._vgpu_manager_is_ready(), time.monotonic()
+            vgpu_ready, risk, started = self._vgpu_manager_is_ready(), self._key_risk(), time.monotonic()
             with self._lock:
                 if self._stopping.is_set():
                     return
-                if not self._state.may_probe(vgpu_ready, self._clock.now()):
+                if not self._state.may_probe(vgpu_ready, self._clock.now(), risk):
                     self._probe_due, wait = 0.0, self._tick
                 elif (wait := min(self._probe_due - started, self._tick)) <= 0:
                     self._abort_probe.clear()
@@ -144,7 +144,7 @@ class Agent:
         if settings.publish_gfd_labels and probe.gpus and not self._abort_probe.is_set():
             machine, guest = machine_name(settings.sysfs), vgpu_guest(settings.sysfs)
             gfd = gfd_labels(probe, settings.mig_strategy, bus, machine, guest)
-        driver_is_ready = self._has_any(_DRIVER_READY_FILES)
+        driver_is_ready = is_validated(settings.validations_dir)
         with self._lock:
             if not self._abort_probe.is_set():
                 self._state.see_probe(probe, bus, gfd, took, self._clock.now(), driver_is_ready)
@@ -163,9 +163,13 @@ class Agent:
                     self._state.next_update(self._clock.now(), self._clock.skew()),
                 )
                 clocks, xids = self._state.clocks, self._state.xids.ledger
-            # First, so that no Node shows an id, or the end of a release, that a restart would forget.
+            # First, so that a restart finds what the write could not put on the Node.
             self._xid_file.save(xids)
             self._clock_file.save(clocks.for_file(self._clock))
+            with self._lock:
+                self._state.save_problems = {
+                    file.name: file.problem for file in (self._xid_file, self._clock_file)
+                }
             result = writer.write(node, update) if node and update else None
             writer.send_events()
             self._answers.prepare_for_pods()
@@ -179,7 +183,7 @@ class Agent:
             self._stopping.wait(backoff * random.uniform(0.5, 1))
 
     def _vgpu_manager_is_ready(self) -> bool:
-        return self._has_any(_VGPU_READY_FILES)
+        return any((self._settings.validations_dir / name).exists() for name in _VGPU_READY_FILES)
 
-    def _has_any(self, ready_files: tuple[str, ...]) -> bool:
-        return any((self._settings.validations_dir / name).exists() for name in ready_files)
+    def _key_risk(self) -> KeyRisk:
+        return KeyRisk.read(self._settings.sysfs, self._settings.validations_dir)

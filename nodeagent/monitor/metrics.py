@@ -1,6 +1,7 @@
 """The agent's state for Prometheus. What is unknown has no sample, and a GPU that has left leaves none."""
 
 from collections.abc import Callable, Iterable, Iterator
+from importlib.metadata import version
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,6 +12,7 @@ from nodeagent.gpus.signals import GpuVerdict
 from nodeagent.gpus.verdicts import JudgedGpu
 from nodeagent.monitor.state import AgentState
 
+_VERSION = version("gpuwarden")
 _GPU_LABELS = ("gpu", "uuid", "pci_address")
 _HEALTH_VALUES = {GpuVerdict.HEALTHY: 1, GpuVerdict.FAILED: 0}
 
@@ -40,13 +42,21 @@ class _Snapshot:
         return self._metrics
 
 
-def exposition(state: AgentState, now: float, skew: float = 0) -> bytes:
-    return generate_latest(
-        _Snapshot([*_agent_metrics(state, now, skew), *_log_metrics(state), *_gpu_metrics(state.gpus)])
+def exposition(state: AgentState, now: float, skew: float, waiting_pods: int) -> bytes:
+    own = _agent_metrics(state, now, skew, waiting_pods)
+    return generate_latest(_Snapshot([*own, *_log_metrics(state), *_gpu_metrics(state.gpus)]))
+
+
+def _agent_metrics(state: AgentState, now: float, skew: float, waiting_pods: int) -> Iterator[Metric]:
+    build = GaugeMetricFamily(
+        "gpuwarden_build_info", "1 for the running version.", labels=["component", "version"]
     )
-
-
-def _agent_metrics(state: AgentState, now: float, skew: float) -> Iterator[Metric]:
+    build.add_metric(["agent", _VERSION], 1)
+    saved = GaugeMetricFamily(
+        "gpuwarden_agent_state_saved", "0 if a state file's latest save failed.", labels=["file"]
+    )
+    for file, problem in state.save_problems.items():
+        saved.add_metric([file], not problem)
     verdict = GaugeMetricFamily("gpuwarden_agent_verdict", "1 for the node's verdict.", labels=["verdict"])
     probes = CounterMetricFamily("gpuwarden_agent_probes", "Probes, by their verdict.", labels=["verdict"])
     for each in GpuVerdict:
@@ -58,10 +68,11 @@ def _agent_metrics(state: AgentState, now: float, skew: float) -> Iterator[Metri
     ages = GaugeMetricFamily("gpuwarden_agent_pause_age_seconds", "Age of each pause.", labels=["pause"])
     for pause, start in state.maintenance.pauses().items():
         ages.add_metric([pause], now - start)
-    yield from (verdict, probes, writes, ages)
+    yield from (build, saved, verdict, probes, writes, ages)
 
     for name, text, value in (
         ("operands_stuck", "1 if a pause has lasted too long.", bool(state.maintenance.stuck(now))),
+        ("preflight_waiting_pods", "Pods whose preflight check waits to start them.", waiting_pods),
         ("probe_duration_seconds", "How long the latest probe took.", state.probe_seconds),
         (
             "last_probe_timestamp_seconds",

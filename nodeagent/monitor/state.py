@@ -1,14 +1,15 @@
 """All that the agent knows, and what follows from it. No I/O and no clock: the callers bring both."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpulabels import agent, operands
+from gpulabels.faults import STUCK_PAUSES_VERSION, StuckPauses
 from gpulabels.keys import Labels
 from gpulabels.operands import VM_PASSTHROUGH, VM_VGPU
 from kubeio.objects import Json
-from kubeio.stored import NewerFormatError
+from nodeagent.gpus.confidential import CONFIDENTIAL, NOT_PROBED, KeyRisk
 from nodeagent.gpus.gfd import is_complete, whole_gpu_values
 from nodeagent.gpus.health import PASSTHROUGH, Judge
 from nodeagent.gpus.readings import Gpu, Probe
@@ -19,15 +20,17 @@ from nodeagent.gpus.verdicts import Health, JudgedGpu
 from nodeagent.monitor import stored
 from nodeagent.monitor.conditions import (
     Update,
+    WantedCondition,
     healthy_condition,
     plan_update,
     stuck_condition,
 )
 from nodeagent.monitor.failure_id import FailureId
+from nodeagent.monitor.fault_record import inherit, record_of
 from nodeagent.monitor.labels import Description, GfdWatch, Published, wanted_labels
 from nodeagent.monitor.maintenance import Maintenance, workload
-from nodeagent.monitor.node_facts import recorded_failure, withdrawn
 from nodeagent.monitor.settings import Settings
+from nodeagent.monitor.withdrawals import Withdrawals
 from nodeagent.xids.faults import Faults, XidLedger
 from nodeagent.xids.verdict import combined, with_logged
 
@@ -35,6 +38,7 @@ _OWN_KEYS = {"product": agent.PRODUCT_LABEL, "count": agent.COUNT_LABEL, "memory
 # Well within the minute for which a preflight check waits.
 _FIRST_PROBE_SECONDS = 20
 _STARTING = Health(GpuVerdict.NOT_READY, "Starting", "no probe has ended yet")
+_NO_RISK = KeyRisk()
 
 
 class AgentState:
@@ -46,7 +50,10 @@ class AgentState:
         self.xids = Faults(self._severities, xids or XidLedger(stored.VERSION))
         self.log_problem = ""
         self.log_overruns = 0
-        self._first_seen_at: float | None = None
+        # For each state file, why its latest save failed, or "".
+        self.save_problems: Mapping[str, str] = {}
+        self._started_at: float | None = None
+        self._withdrawals = Withdrawals()
         self.maintenance = Maintenance(settings.stuck_after, settings.settle, clocks.since)
         self.probed_at: float | None = None
         self.probe_seconds: float | None = None
@@ -59,8 +66,9 @@ class AgentState:
         self._description = Description()
         self._workload: str | None = None
         self._inventory: str | None = None
-        self._last_seen: tuple[str, str | None] = ("", None)
-        self._inventory_is_newer = False
+        self._last_uid = ""
+        self._stored_inventory = stored.StoredAnnotation(stored.read_inventory)
+        self._stored_faults = stored.StoredAnnotation(stored.read_faults)
 
     @property
     def clocks(self) -> stored.Clocks:
@@ -78,15 +86,16 @@ class AgentState:
         """For `/verdict`. A failure that an earlier agent recorded makes a pod wait for our own probe."""
         known = self.judge.health
         if not known or (self.probed_at is None and known.verdict is not GpuVerdict.NOT_READY):
-            if self.xids.failing:
-                return self._with_log(known) or _STARTING
+            earlier = self._with_log(known) if self.xids.failing else known
+            if earlier and self.xids.failing and self._workload is not None:  # Or it may have been released.
+                return earlier
             message = _STARTING.message if self.node else "the node has not been read from the API server"
-            return replace(_STARTING, message=message + (f"; earlier, {known.message}" if known else ""))
+            return replace(_STARTING, message=message + (f"; earlier, {earlier.message}" if earlier else ""))
         return self._with_log(known) or known
 
     def health_at(self, now: float) -> Health:
         """A recorded failure counts after all if our probe hangs or is held, or pods would outwait it."""
-        is_late = self._first_seen_at is not None and now - self._first_seen_at >= _FIRST_PROBE_SECONDS
+        is_late = self._started_at is not None and now - self._started_at >= _FIRST_PROBE_SECONDS
         return (is_late and self._with_log(self.judge.health)) or self.health
 
     @property
@@ -110,26 +119,29 @@ class AgentState:
         self.maintenance.observe(self._part("labels"), now)
         self._watch_gfd(now)
         self._failure_id.observe(node)
-        self.xids.release(self._part("annotations").get(agent.RELEASE_ANNOTATION))
 
-        uid, text = node["metadata"]["uid"], self._part("annotations").get(agent.INVENTORY_ANNOTATION)
-        (last_uid, last_text), self._last_seen = self._last_seen, (uid, text)
-        inventory = self._read_inventory(text) if text != last_text else None
+        uid, annotations = node["metadata"]["uid"], self._part("annotations")
+        had_inventory = uid == self._last_uid and self._stored_inventory.text is not None
+        self._last_uid = uid
+        inventory = self._stored_inventory.see(annotations.get(agent.INVENTORY_ANNOTATION))
+        record = self._stored_faults.see(annotations.get(agent.FAULTS_ANNOTATION))
         mode = workload(self._part("labels"))
         if self._workload is None:
             self._workload = inventory.workload if inventory else mode
-            self._first_seen_at = now
-            self.judge = Judge(
-                inventory.known() if inventory else (), recorded_failure(node), self._severities
-            )
-        removed_by_admin = uid == last_uid and last_text is not None and text is None
+            self._started_at = now if self._started_at is None else self._started_at
+            known = inventory.known() if inventory else []
+            left = inherit(node, record, known, self.xids.ledger, now)
+            self.judge = Judge(known, left.held, self._severities)
+            self.xids.restore(left.logged, left.mark)
+        self.xids.release(annotations.get(agent.RELEASE_ANNOTATION))
+        removed_by_admin = had_inventory and self._stored_inventory.text is None
         if mode == self._workload and not removed_by_admin:
             return False
         self._workload, self.judge = mode, Judge(severities=self._severities)
         self._inventory = None if removed_by_admin else stored.inventory_text((), mode, None)
         return True
 
-    def may_probe(self, vgpu_manager_is_ready: bool, now: float) -> bool:
+    def may_probe(self, vgpu_manager_is_ready: bool, now: float, risk: KeyRisk = _NO_RISK) -> bool:
         """If not, the verdict says why."""
         if self.node is None:  # Nothing is known of its pauses.
             return False
@@ -139,6 +151,8 @@ class AgentState:
             self.judge.suspend("Maintenance", f"not probed while the {pause.owner} is at work")
         elif self._workload == VM_VGPU and not vgpu_manager_is_ready:
             self.judge.suspend("VGPUManagerNotReady", "not probed until the vGPU manager is ready")
+        elif risk.forbids_probe(self._part("labels")):
+            self.judge.suspend(CONFIDENTIAL, NOT_PROBED)
         else:
             return True
         self._description = Description()
@@ -155,7 +169,8 @@ class AgentState:
     ) -> None:
         paused = bool(self.maintenance.pauses())
         settled = not paused and (driver_is_ready or not operands.is_on(self._part("labels"), "driver"))
-        health = self.judge.assess(probe, bus, "" if paused else withdrawn(self.node or {}), now, settled)
+        withdrawn = self._withdrawals.observe(self.node or {}, paused, now)
+        health = self.judge.assess(probe, bus, withdrawn, now, settled)
         self.xids.see_gpus(probe.gpus, now - took)
         self.probed_at, self.probe_seconds = now, took
         self.probes[health.verdict] += 1
@@ -169,6 +184,7 @@ class AgentState:
 
     def next_update(self, now: float, skew: float = 0) -> Update | None:
         """`skew` turns `now` into the wall clock's time, which is what the Node shows."""
+        self._started_at = now if self._started_at is None else self._started_at
         self.xids.expire(now)
         if self.node is None:
             return None
@@ -176,9 +192,9 @@ class AgentState:
         if not self.maintenance.may_write(now):
             return None
         health = self._with_log(self.judge.health)
-        conditions = [healthy_condition(health)] if health else []
+        healthy = healthy_condition(health, self._disk_problem()) if health else None
         stuck = {pause: start + skew for pause, start in self.maintenance.stuck(now).items()}
-        conditions.append(stuck_condition(self.settings.node_name, stuck))
+        conditions = [*filter(None, [healthy]), stuck_condition(self.settings.node_name, stuck)]
         edited = self._published.edited_keys(self.node["metadata"])
         labels = wanted_labels(
             self._part("labels"),
@@ -190,10 +206,40 @@ class AgentState:
             edited,
         )
         self._published.remember(labels)
-        inventory = None if self._inventory_is_newer else self._inventory
-        return plan_update(
-            self.node, conditions, labels, inventory, now + skew, self.settings.heartbeat, edited
-        )
+        node, annotations = self.node, self._annotations(has_verdict=healthy is not None)
+
+        def plan(records: Mapping[str, str | None]) -> Update | None:
+            beat = self.settings.heartbeat
+            return plan_update(node, conditions, labels, {**annotations, **records}, now + skew, beat, edited)
+
+        pauses = stored.record_text(StuckPauses(STUCK_PAUSES_VERSION, tuple(stuck))) if stuck else None
+        bare = plan({})
+        failure_id = labels.get(agent.FAILURE_LABEL, "")
+        faults = self._fault_record(healthy, failure_id, skew, is_writing=bare is not None)
+        update = plan({agent.STUCK_PAUSES_ANNOTATION: pauses, **faults})
+        return replace(update, fallback=bare) if update and update != bare else update
+
+    def _annotations(self, has_verdict: bool) -> dict[str, str | None]:
+        # A release stays until the condition and the record show it, or a restart would undo it.
+        annotations: dict[str, str | None] = {agent.RELEASE_ANNOTATION: None} if has_verdict else {}
+        if self._inventory is not None and not self._stored_inventory.is_newer:
+            annotations[agent.INVENTORY_ANNOTATION] = self._inventory
+        return annotations
+
+    def _fault_record(
+        self, condition: WantedCondition | None, failure_id: str, skew: float, is_writing: bool
+    ) -> dict[str, str | None]:
+        if condition is None or self._stored_faults.is_newer:
+            return {}
+        new = record_of(self.judge.failures, self.xids, self.judge.known, condition, failure_id, skew)
+        old = self._stored_faults.value
+        # How far the log has been read goes along with a write, and causes none.
+        if new and old and not is_writing and replace(new, sequence=old.sequence) == old:
+            return {}
+        return {agent.FAULTS_ANNOTATION: stored.record_text(new) if new else None}
+
+    def _disk_problem(self) -> str:
+        return ", ".join(f"cannot save {name} ({why})" for name, why in self.save_problems.items() if why)
 
     def _with_log(self, health: Health | None) -> Health | None:
         return combined(health, self.xids.findings(self.judge.known), self.log_problem)
@@ -212,11 +258,3 @@ class AgentState:
     def _watch_gfd(self, now: float) -> None:
         operands_held = self.maintenance.probes_wait_for(now) is not None
         self._gfd.observe(self._part("annotations"), operands_held, now)
-
-    def _read_inventory(self, text: str | None) -> stored.Inventory | None:
-        self._inventory_is_newer = False
-        try:
-            return stored.read_inventory(text) if text else None
-        except NewerFormatError:
-            self._inventory_is_newer = True
-            return None

@@ -1,9 +1,10 @@
-"""What outlives the agent: the inventory on the Node, and the clocks and Xids in files on the host."""
+"""What outlives the agent: the inventory and records on the Node, and the clocks and Xids in files."""
 
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Generic, TypeVar
 
@@ -11,6 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpulabels.faults import FAULTS_VERSION, FaultRecord, StandingFault, StuckPauses
 from kubeio.stored import NewerFormatError, UnreadableError, read_stored
 from nodeagent.gpus.readings import MIB, MISSING, Gpu, Query
 from nodeagent.monitor.clock import SteadyClock
@@ -23,10 +25,10 @@ T = TypeVar("T")
 UnixTime = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
-def _decode(text: bytes | str, kind: type[T], what: str) -> T | None:
+def _decode(text: bytes | str, kind: type[T], what: str, newest: int = VERSION) -> T | None:
     """None if it is damaged, which costs only what it remembered."""
     try:
-        return read_stored(text, kind, VERSION)
+        return read_stored(text, kind, newest)
     except NewerFormatError as error:
         log.warning(f"{what} has a newer format and is left as it is", extra={"version": error.version})
         raise
@@ -91,6 +93,40 @@ def inventory_text(gpus: Sequence[Gpu], workload: str, driver_version: str | Non
     return msgspec.json.encode(Inventory(VERSION, workload, cards, driver_version)).decode()
 
 
+def read_faults(text: str) -> FaultRecord | None:
+    return _decode(text, FaultRecord, "the record of faults", FAULTS_VERSION)
+
+
+def record_text(record: FaultRecord | StuckPauses) -> str:
+    return msgspec.json.encode(_without_defaults(record)).decode()
+
+
+def _without_defaults(record: FaultRecord | StandingFault | StuckPauses) -> dict[str, object]:
+    values = {f.name: value for f in fields(record) if (value := getattr(record, f.name)) != f.default}
+    if "faults" in values:
+        values["faults"] = [_without_defaults(fault) for fault in values["faults"]]
+    return values
+
+
+class StoredAnnotation(Generic[T]):
+    """An annotation as last seen. It is read, and so complained of, only when it changes."""
+
+    def __init__(self, read: Callable[[str], T | None]) -> None:
+        self._read = read
+        self.text: str | None = None
+        self.value: T | None = None
+        self.is_newer = False
+
+    def see(self, text: str | None) -> T | None:
+        if text != self.text:
+            self.text, self.value, self.is_newer = text, None, False
+            try:
+                self.value = self._read(text) if text else None
+            except NewerFormatError:
+                self.is_newer = True
+        return self.value
+
+
 class StateFile(Generic[T]):
     """A file that cannot be read or written is logged, and its content then lasts as long as the process."""
 
@@ -98,7 +134,9 @@ class StateFile(Generic[T]):
         self._path = path
         self._what = what
         self._is_ours = True
-        self._failing = False
+        self.name = path.name
+        # Why the latest save failed.
+        self.problem = ""
         self.saved = empty
         try:
             self.saved = _decode(path.read_bytes(), type(empty), str(path)) or empty
@@ -111,6 +149,7 @@ class StateFile(Generic[T]):
 
     def save(self, content: T) -> None:
         if content == self.saved or not self._is_ours:
+            self.problem = ""
             return
         draft = self._path.with_suffix(".new")
         try:
@@ -120,12 +159,11 @@ class StateFile(Generic[T]):
                 file.flush()
                 os.fsync(file.fileno())  # A MIG change may reboot the node at any moment.
             draft.replace(self._path)
-            self.saved, self._failing = content, False
+            self.saved, self.problem = content, ""
         except OSError as error:
-            if not self._failing:
-                problem = f"cannot save {self._what}; a restart will reset them"
-                log.warning(problem, extra={"cause": str(error)})
-            self._failing = True
+            if not self.problem:
+                log.warning(f"cannot save {self._what}", extra={"cause": str(error)})
+            self.problem = error.strerror or "an unknown error"
 
 
 class Clocks(Struct, rename="camel"):

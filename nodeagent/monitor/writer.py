@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from gpulabels.agent import COMPONENT
 from kubeio.client import Client, PatchType
-from kubeio.errors import KubeError
+from kubeio.errors import ApiError, KubeError
 from kubeio.events import EventQueue, node_event
 from kubeio.objects import Json
 from kubeio.updates import patch_locked
@@ -37,7 +37,9 @@ class NodeWriter:
             if self._last_failure != str(error):
                 self._last_failure = str(error)
                 log.warning("cannot update the node", extra={"cause": str(error)})
-            return "failed"
+            # In an upgrade or a rollback, the chart's policy may be older than the agent.
+            is_refused = isinstance(error, ApiError) and error.status == 403
+            return self.write(node, update.fallback) if is_refused and update.fallback else "failed"
         self._last_failure = ""
         for condition in update.transitions:
             details = {"status": condition.status, "reason": condition.reason, "detail": condition.message}

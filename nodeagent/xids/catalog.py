@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from gpulabels.faults import Remedy
 from nodeagent.gpus.severity import START_FAILED, SXID, XID, GpuSeverity
-from nodeagent.gpus.signals import IMEX_RECOVERY, recovery_text
-from nodeagent.xids.records import NVLINK_5, Error, ErrorKind
+from nodeagent.gpus.signals import DRAIN_P2P, IMEX_RECOVERY, recovery_remedy, recovery_text
+from nodeagent.xids.records import NVLINK_5, RECOVERY_ACTION, Error, ErrorKind
 
 REASON_OF = {ErrorKind.XID: XID, ErrorKind.SXID: SXID, ErrorKind.START_FAILED: START_FAILED}
 
@@ -34,7 +35,13 @@ _FAILURES = {
     156: ("resource retirement", _RESET),
     158: ("fatal timeout", _RESET),
     159: ("CHI non-data error", _RESET),
+    167: ("fatal PCIe timeout", _RESET),
+    169: ("the security processor halted", _RESET),
+    173: ("the C2C link to the CPU failed", _REBOOT),
+    175: ("the memory subsystem hung", _RESET),
 }
+# Of the failures that a reset does not mend.
+_REMEDIES = {**dict.fromkeys((79, 151, 173), Remedy.REBOOT), **dict.fromkeys((54, 142), Remedy.INSPECT)}
 _WARNINGS = {
     38: ("driver firmware error", _WATCH),
     44: ("fault during a context switch", _WATCH),
@@ -63,14 +70,24 @@ def severity_of(error: Error, overrides: Mapping[str, GpuSeverity]) -> GpuSeveri
         return GpuSeverity.APPLICATION
     fails = (
         error.is_fatal
-        or error.action not in (None, IMEX_RECOVERY)
+        or error.action not in (None, DRAIN_P2P, IMEX_RECOVERY)
         or error.number in (_FATAL_SXIDS if error.kind is ErrorKind.SXID else _FAILURES)
     )
     return overrides.get(REASON_OF[error.kind], GpuSeverity.FAILED if fails else GpuSeverity.WARNING)
 
 
+def remedy_of(error: Error) -> Remedy:
+    if not error.address:
+        return Remedy.INSPECT
+    if error.kind is not ErrorKind.XID:
+        return Remedy.REBOOT
+    return recovery_remedy(error.action) if error.action else _REMEDIES.get(error.number, Remedy.RESET)
+
+
 def describe(error: Error) -> str:
     """Never the log's own words, which a user may have chosen."""
+    if not error.address:
+        return "an error in the kernel log whose details were lost: look for Xids in the log"
     if error.kind is ErrorKind.START_FAILED:
         return f"the driver could not start it (RmInitAdapter failed): {_REBOOT} if NVML does not list it"
     meaning, remedy = _sxid(error) if error.kind is ErrorKind.SXID else _xid(error)
@@ -88,6 +105,8 @@ def name_of(error: Error) -> str:
 def _xid(error: Error) -> tuple[str, str]:
     if error.action:
         return f"recovery action {error.action}", f"the driver asks for {recovery_text(error.action)}"
+    if error.number == RECOVERY_ACTION and error.is_fatal:
+        return "a recovery action", _RESET
     if error.number in NVLINK_5:
         return ("fatal NVLink error", _RESET) if error.is_fatal else ("non-fatal NVLink error", _WATCH)
     if error.number in _APPLICATION:

@@ -9,15 +9,17 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from nodeagent.gpus.held import CLEAN_PROBES
 from nodeagent.gpus.readings import Gpu
-from nodeagent.gpus.severity import IN_TRIAL, GpuSeverity, Severities
-from nodeagent.gpus.signals import IMEX_RECOVERY, GpuFinding, GpuVerdict
+from nodeagent.gpus.severity import IN_TRIAL, XID, GpuSeverity, Severities
+from nodeagent.gpus.signals import DRAIN_P2P, RESET_ACTIONS, GpuFinding, GpuVerdict
 from nodeagent.gpus.verdicts import Located
 from nodeagent.xids.catalog import REASON_OF, describe, name_of, severity_of
-from nodeagent.xids.records import RECOVERY_ACTION, Error, ErrorKind, Identity, KernelRecord
+from nodeagent.xids.records import GSP_TIMEOUT, RECOVERY_ACTION, Error, ErrorKind, Identity, KernelRecord
 
 _OLD_SECONDS = 600
 _WAS_OLD = " (logged long before the agent started, so it may have been mended)"
+_SURVIVED = " if it recurs (the driver has carried on)"
 _WARNING_SECONDS = 3600
 _EXCUSED_SECONDS = 86400
 _MOST_FAULTS = 128
@@ -33,8 +35,13 @@ class Fault(Struct, rename="camel", omit_defaults=True):
     uuid: str | None = None
     # The failure's id that stands for it, and so the only one that releases it.
     failure_id: str | None = None
-    # NVML has asked for a recovery since, so the end of that request shows a reset.
+    # NVML has asked for a reset since, or for this very action, so the end of that request clears it.
     awaits_reset: bool = False
+    # The time of its first record, and the number of its latest. A file may lack both.
+    since: float | None = None
+    sequence: int | None = None
+    # A GSP timeout that has not come again.
+    is_alone: bool = False
 
 
 class XidLedger(Struct, rename="camel"):
@@ -51,7 +58,11 @@ class XidLedger(Struct, rename="camel"):
     def in_boot(self, boot_id: str | None, booted_at: float) -> "XidLedger":
         if boot_id != self.boot_id:
             return XidLedger(self.version, boot_id, booted_at)
-        faults = [replace(fault, seen_at=fault.seen_at + booted_at - self.booted_at) for fault in self.faults]
+        step = booted_at - self.booted_at
+        faults = [
+            replace(fault, seen_at=fault.seen_at + step, since=fault.since and fault.since + step)
+            for fault in self.faults
+        ]
         return replace(self, booted_at=booted_at, faults=faults)
 
 
@@ -63,11 +74,14 @@ class Faults:
         self._uuids: dict[str, str] = {}
         self._repeated_unwatched: set[Error] = set()
         self.counts: Counter[tuple[str, str, str]] = Counter()
-        for fault in saved.faults:  # The settings may have changed. They turn no old warning into a failure.
-            severity = severity_of(fault.error, severities.overrides)
-            if severity is not GpuSeverity.APPLICATION:
-                fails = fault.fails and severity is GpuSeverity.FAILED and not severities.trial
-                self._faults[fault.error] = replace(fault, fails=fails)
+        # Whether anything has failed in this boot, so that a restart must know how far the log was judged.
+        self.has_failed = False
+        self._file_was_read, self._file_sequence = saved.is_read, saved.sequence
+        # The ends of recovery actions, which also end what only the Node remembers.
+        self._endings: set[Error] = set()
+        self._clean_probes: dict[Error, int] = {}
+        for fault in saved.faults:
+            self._inherit(replace(fault, sequence=saved.sequence) if fault.sequence is None else fault)
 
     @property
     def ledger(self) -> XidLedger:
@@ -77,6 +91,19 @@ class Faults:
     def failing(self) -> list[Fault]:
         return [fault for fault in self._faults.values() if fault.fails]
 
+    def restore(self, recorded: Sequence[Fault], mark: int | None) -> None:
+        """Takes in the failures on the Node, as the file may be lost or stale.
+
+        `mark` is the number of the last record that the Node accounts for.
+        """
+        if mark is not None:
+            self._judge_by_mark({fault.error for fault in recorded}, mark)
+        for fault in recorded:
+            if known := self._twin_of(fault):
+                self._inherit(self._merged(known, fault, mark))
+            elif not any(_ends(ending, fault) for ending in self._endings):
+                self._inherit(fault)
+
     def see_backlog(self, records: Sequence[KernelRecord], now: float, uptime: float, is_all: bool) -> None:
         """What the log held when it was opened. An earlier agent may have read some of it."""
         for record in records:
@@ -84,24 +111,35 @@ class Faults:
                 is_old = not self._ledger.is_read and uptime - record.seconds_after_boot > _OLD_SECONDS
                 if isinstance(record.says, Error) and _key(record.says) in self._faults:
                     self._repeated_unwatched.add(_key(record.says))
-                self._see(record.says, now, is_old)
+                self._see(record, now, is_old)
         self._note_read(records, is_all)
 
     def see(self, records: Sequence[KernelRecord], now: float) -> None:
         for record in records:
-            self._see(record.says, now, is_old=False)
+            self._see(record, now, is_old=False)
         self._note_read(records, True)
 
     def see_gpus(self, gpus: Sequence[Gpu], asked_at: float) -> None:
         """NVML's own answers, from a probe that began at `asked_at`."""
+        earlier, self._clean_probes = self._clean_probes, {}
         for gpu in gpus:
             if gpu.pci_address and gpu.uuid:
                 self._see_identity(gpu.pci_address, gpu.uuid)
+            if (action := gpu.recovery_action) is None:  # A driver before 565 tells nothing of its state.
+                continue
             for fault in self._at(gpu.pci_address):
-                if gpu.recovery_action == 0 and fault.awaits_reset:
+                if fault.seen_at > asked_at:
+                    continue
+                if (action == 0 and fault.awaits_reset) or _is_draining(
+                    fault
+                ):  # NVML's own finding takes over.
                     del self._faults[fault.error]
-                elif gpu.recovery_action not in (None, 0, IMEX_RECOVERY) and fault.seen_at <= asked_at:
+                elif action in (*RESET_ACTIONS, fault.error.action):
                     fault.awaits_reset = True
+                elif action == 0 and not gpu.errors and self._may_be_survived(fault):
+                    self._clean_probes[fault.error] = earlier.get(fault.error, 0) + 1
+                    if self._clean_probes[fault.error] == CLEAN_PROBES:
+                        fault.fails, fault.excuse, fault.failure_id = False, _SURVIVED, None
 
     def release(self, failure_id: str | None) -> None:
         """To be called with the annotation of each state of the Node."""
@@ -125,24 +163,90 @@ class Faults:
         findings: list[Located] = []
         for error, fault in self._faults.items():
             gpu = gpus.get(error.address) or Gpu(None, fault.uuid, pci_address=error.address)
-            verdict = GpuVerdict.FAILED if fault.fails else GpuVerdict.HEALTHY
             place = f"at {error.address}" if gpu.index is None else f"on GPU {gpu.index}"
             text, brief = describe(error) + fault.excuse, f"{name_of(error)} {place}"
-            finding = GpuFinding(verdict, REASON_OF[error.kind], text, brief=brief)
-            findings.append((None if error.kind is ErrorKind.SXID else gpu, finding))
+            finding = GpuFinding(
+                self._verdict(fault), REASON_OF[error.kind], text, brief=brief if error.address else ""
+            )
+            findings.append((None if error.kind is ErrorKind.SXID or not error.address else gpu, finding))
         return findings
+
+    def _verdict(self, fault: Fault) -> GpuVerdict:
+        if fault.fails:
+            return GpuVerdict.FAILED
+        is_open = _is_draining(fault) and not self._severities.trial and not self._is_overridden(fault)
+        return GpuVerdict.NOT_READY if is_open else GpuVerdict.HEALTHY
+
+    def _may_be_survived(self, fault: Fault) -> bool:
+        """The driver asks for a reset only at the third timeout in a row, so none follows a single one."""
+        return fault.fails and fault.is_alone and not self._is_overridden(fault)
+
+    def _is_overridden(self, fault: Fault) -> bool:
+        return not self._severities.overrides.keys().isdisjoint((XID, f"xid-{fault.error.number}"))
+
+    def _inherit(self, fault: Fault) -> None:
+        """The settings may have changed. They turn no old warning into a failure."""
+        severity = severity_of(fault.error, self._severities.overrides)
+        if severity is not GpuSeverity.APPLICATION:
+            fails = fault.fails and severity is GpuSeverity.FAILED and not self._severities.trial
+            self._faults[fault.error] = replace(fault, fails=fails, since=fault.since or fault.seen_at)
+        self.has_failed |= fault.fails
+
+    def _judge_by_mark(self, listed: set[Error], mark: int) -> None:
+        """A failure up to the mark that the Node does not list is over. One after it is news, however old."""
+        for fault in list(self._faults.values()):
+            was_taken_for_old = fault.excuse == _WAS_OLD and not self._file_was_read
+            if fault.error in listed or not (fault.fails or was_taken_for_old):
+                continue
+            if not _is_after(fault, mark):
+                del self._faults[fault.error]
+            elif was_taken_for_old:
+                self._inherit(replace(fault, fails=True, excuse=""))
+        self._ledger.sequence, self._ledger.is_read = max(self._ledger.sequence, mark), True
+        self.has_failed = True
+
+    def _twin_of(self, recorded: Fault) -> Fault | None:
+        """A condition's message may have named it by its number alone."""
+        error = recorded.error
+        alike = (
+            fault
+            for fault in self._at(error.address)
+            if fault.fails
+            and fault.error.number == error.number
+            and error.action in (None, fault.error.action)
+        )
+        return self._faults.get(error) or next(alike, None)
+
+    def _merged(self, known: Fault, recorded: Fault, mark: int | None) -> Fault:
+        is_newer = mark is not None and _is_after(known, mark)
+        if mark is not None:
+            self._repeated_unwatched.discard(known.error)
+            if is_newer and _is_after(known, self._file_sequence):
+                self._repeated_unwatched.add(known.error)
+        return replace(
+            known,
+            fails=True,
+            excuse="",
+            since=recorded.since,
+            uuid=recorded.uuid or known.uuid,
+            failure_id=(is_newer and known.failure_id) or recorded.failure_id,
+            awaits_reset=known.awaits_reset if mark is None else recorded.awaits_reset and not is_newer,
+            is_alone=known.is_alone and recorded.is_alone and not is_newer,
+        )
 
     def _note_read(self, records: Sequence[KernelRecord], is_all: bool) -> None:
         self._ledger.sequence = max([self._ledger.sequence, *(record.sequence for record in records)])
         self._ledger.is_read |= is_all
 
-    def _see(self, says: Error | Identity, now: float, is_old: bool) -> None:
-        if isinstance(says, Identity):
+    def _see(self, record: KernelRecord, now: float, is_old: bool) -> None:
+        if isinstance(says := record.says, Identity):
             self._see_identity(says.address, says.uuid)
         elif says.action == 0:
             self._count(says, "cleared")
-            for fault in self._at(says.address):  # Recovering the IMEX domain resets nothing.
-                if says.earlier_action != IMEX_RECOVERY or fault.error.number == RECOVERY_ACTION:
+            if len(self._endings) < _MOST_FAULTS:
+                self._endings.add(says)
+            for fault in self._at(says.address):
+                if _ends(says, fault):
                     del self._faults[fault.error]
         else:
             severity = severity_of(says, self._severities.overrides)
@@ -151,12 +255,17 @@ class Faults:
                 excuse = _WAS_OLD if is_old else IN_TRIAL if self._severities.trial else ""
                 grave = severity is GpuSeverity.FAILED
                 uuid = self._uuids.get(says.address)
-                self._add(Fault(_key(says), grave and not excuse, now, excuse if grave else "", uuid))
+                fault = Fault(_key(says), grave and not excuse, now, excuse if grave else "", uuid)
+                fault.since, fault.sequence = now, record.sequence
+                self._add(fault)
 
     def _add(self, new: Fault) -> None:
         if (old := self._faults.get(new.error)) and old.fails:
-            old.seen_at, old.awaits_reset = new.seen_at, False
+            old.seen_at, old.sequence = new.seen_at, new.sequence
+            old.awaits_reset = old.is_alone = False
             return
+        new.is_alone = not old and (new.error.kind, new.error.number) == (ErrorKind.XID, GSP_TIMEOUT)
+        self.has_failed |= new.fails
         if not old and len(self._faults) >= _MOST_FAULTS:
             if not new.fails or not (spare := self._spare_for(new)):
                 return
@@ -189,6 +298,22 @@ class Faults:
         if series not in self.counts and len(self.counts) >= _MOST_SERIES:
             series = ("other", "", outcome)
         self.counts[series] += 1
+
+
+def _ends(ending: Error, fault: Fault) -> bool:
+    """Only the end of a request for a reset shows one. Any other request ends nothing but its own kind."""
+    is_mild_request = fault.error.number == RECOVERY_ACTION and fault.error.action not in RESET_ACTIONS
+    return ending.address == fault.error.address and (
+        ending.earlier_action in RESET_ACTIONS or is_mild_request
+    )
+
+
+def _is_draining(fault: Fault) -> bool:
+    return fault.error.action == DRAIN_P2P and not fault.fails
+
+
+def _is_after(fault: Fault, sequence: int) -> bool:
+    return fault.sequence is not None and fault.sequence > sequence
 
 
 def _key(error: Error) -> Error:

@@ -49,10 +49,6 @@ class KernelLog:
         self.problem = ""
         return records, True
 
-    def unfinished(self) -> list[KernelRecord]:
-        """A file's last line, if it lacks its newline. Only a reader that will not come back may trust it."""
-        return list(filter(None, [parse(self._pending)]))
-
     def wait(self) -> None:
         """Until there may be more to read."""
         if self._file is None:

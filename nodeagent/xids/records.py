@@ -45,6 +45,10 @@ class KernelRecord:
 
 FELL_OFF_THE_BUS = 79
 _CONTAINED_ECC = 94
+GSP_TIMEOUT = 119
+_NETIR = 149
+# The sub-codes of a link event that say `Fatal`, and that NVIDIA's catalogue says to ignore.
+_HARMLESS_LINK_EVENTS = (38, 40)
 RECOVERY_ACTION = 154
 NVLINK_5 = range(144, 151)
 
@@ -57,18 +61,21 @@ _LOST = re.compile(rf"NVRM: GPU (?:at )?{_AT}(?:: GPU)? has fallen off the bus")
 _LOST_AT_START = re.compile(rf"NVRM: The NVIDIA GPU {_AT}\b.*fallen off the bus")
 _START_FAILED = re.compile(rf"NVRM: GPU {_AT}: RmInitAdapter failed!")
 _IDENTITY = re.compile(rf"NVRM: GPU at (?:PCI:)?{_AT}: (?P<uuid>GPU-[0-9a-f-]{{36}})\s*$")
-_LINK_SEVERITY = re.compile(r".*\b(Fatal|Nonfatal)\s+XC\s?\d+\s+i\d+\s+Link\s+-?\d")
+_LINK = re.compile(
+    r".*\b(?P<severity>Fatal|Nonfatal)\s+XC\s?\d+\s+i\d+\s+Link\s+-?\d+"
+    r"(?:\s+\(0x(?P<info>[0-9a-fA-F]{8})\b)?"
+)
 _RESETS = re.compile(r".*\bRST: (Yes|No), D-RST: (Yes|No)")
 _ACTIONS = re.compile(r".*GPU recovery action changed from 0x([0-9a-fA-F]{1,8}) .*to 0x([0-9a-fA-F]{1,8})\b")
 
 
 def parse(line: bytes) -> KernelRecord | None:
-    if not (record := _RECORD.match(line)) or not (says := _meaning(record[3].decode(errors="replace"))):
+    if not (record := _RECORD.match(line)) or not (says := meaning(record[3].decode(errors="replace"))):
         return None
     return KernelRecord(int(record[1]), int(record[2]) / 1e6, says)
 
 
-def _meaning(text: str) -> Error | Identity | None:
+def meaning(text: str) -> Error | Identity | None:
     if match := _XID.match(text):
         return _xid(_address(match), int(match["number"]), text[match.end() :])
     if match := _SXID.match(text):
@@ -85,8 +92,14 @@ def _meaning(text: str) -> Error | Identity | None:
 
 
 def _xid(address: str, number: int, details: str) -> Error:
-    if number in NVLINK_5 and (match := _LINK_SEVERITY.match(details)):
-        return Error(ErrorKind.XID, address, number, is_fatal=match[1] == "Fatal")
+    if number in NVLINK_5 and (match := _LINK.match(details)):
+        is_link_event = number == _NETIR and details[: match.start("severity")].rstrip().endswith(
+            "NETIR_LINK_EVT"
+        )
+        is_harmless = is_link_event and (int(match["info"] or "0", 16) >> 20) & 63 in _HARMLESS_LINK_EVENTS
+        return Error(
+            ErrorKind.XID, address, number, is_fatal=match["severity"] == "Fatal" and not is_harmless
+        )
     if number == RECOVERY_ACTION and (match := _ACTIONS.match(details)):
         return Error(
             ErrorKind.XID, address, number, action=int(match[2], 16), earlier_action=int(match[1], 16)

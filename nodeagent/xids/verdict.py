@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kubeio.logs import printable, shorten
-from nodeagent.gpus.severity import LOG_REASONS
 from nodeagent.gpus.signals import GpuVerdict
 from nodeagent.gpus.verdicts import Health, JudgedGpu, Located, summary
 
@@ -20,15 +19,9 @@ def combined(nvml: Health | None, logged: Sequence[Located], problem: str = "") 
     if log.verdict is GpuVerdict.FAILED:
         health = _extended(nvml, log.message) if nvml and nvml_failed else log
     elif logged and nvml and not nvml_failed:
-        health = log if nvml.reason == "Healthy" else _extended(nvml, log.message)
+        is_graver = log.verdict is GpuVerdict.NOT_READY and nvml.verdict is GpuVerdict.HEALTHY
+        health = log if nvml.reason == "Healthy" or is_graver else _extended(nvml, log.message)
     return _extended(health, printable(problem)) if health and problem else health
-
-
-def nvml_part(recorded: Health) -> Health | None:
-    """Undoes `combined`, since the log's faults are kept in a file and have their own way to clear."""
-    if recorded.reason in LOG_REASONS:
-        return None
-    return replace(recorded, message=recorded.message.partition(_SEPARATOR)[0])
 
 
 def with_logged(gpus: Sequence[JudgedGpu], logged: Sequence[Located]) -> list[JudgedGpu]:

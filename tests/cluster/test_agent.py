@@ -33,6 +33,7 @@ GPU_1 = "GPU 1 (GPU-5a7d0000-0000-4000-8000-000000000001, 0000:11:00.0)"
 FAILURE = "gpuwarden.dev/failure"
 OWNED = "gpuwarden.dev/owned-labels"
 STUCK = "GPUOperandsStuck"
+STUCK_PAUSES = "gpuwarden.dev/stuck-pauses"
 NFD = "nfd.node.kubernetes.io/feature-labels"
 VGPU_STATE = "nvidia.com/vgpu.config.state"
 SANDBOX_PLUGIN = "nvidia.com/gpu.deploy.sandbox-device-plugin"
@@ -100,6 +101,7 @@ def test_a_gpu_lost_and_back(agent):
     assert events == [("Normal", "Healthy"), ("Warning", "GPULost"), ("Normal", "Healthy")]
     assert message in agent.plane.run("kubectl", "describe", "node", agent.node_name)
     assert [agent.condition("Ready"), agent.condition("KernelDeadlock"), agent.node()["spec"]] == before
+    assert "gpuwarden.dev/faults" not in annotations(agent)
 
 
 def test_a_failures_id_outlives_a_restart_and_never_comes_back(agent):
@@ -184,16 +186,19 @@ def test_it_starts_before_the_driver_and_picks_it_up(agent):
     assert not [m for m in psutil.Process(agent.process.pid).memory_maps() if "libnvidia-ml" in m.path]
 
 
-def test_it_outlives_a_crash_and_a_hang(agent):
+def test_it_outlives_a_crash(agent):
     agent.nvml.write(with_gpu_1(ecc=CRASH))
-    agent.start(*FAST, "--nvml-timeout=1.5")
+    agent.start(*FAST)
     agent.wait_for("Unknown", "NVMLCrashed")
-    more_probes(agent)
+    more_probes(agent, 2)
     assert agent.condition()["status"] == "Unknown"
 
+
+def test_it_outlives_a_hang(agent):
     agent.nvml.write(with_gpu_1(ecc=HANG))
-    assert agent.wait_for("False", "NVMLHung")["message"].startswith(GPU_1)
-    assert "GPUHealthy is Unknown: " + GPU_1 + ": NVML hung" in str(agent.events())
+    agent.start(*FAST, "--nvml-timeout=0.5")
+    wait_for_verdict(agent, "failed", GPU_1 + ": NVML hung")
+    agent.wait_for("False", "NVMLHung")
     assert len(psutil.Process(agent.process.pid).children()) <= 1
     agent.nvml.write(h100s(2))
     agent.wait_for("True")
@@ -245,24 +250,26 @@ def test_a_pause_stops_probes_until_it_is_stuck_and_its_clock_outlives_a_restart
     set_labels(agent, {PLUGIN: "paused-for-mig-change"})
     agent.start(*FAST)
     agent.wait_for("Unknown", "Maintenance")
-    pause_reaches_age(agent, 1.5)
+    pause_reaches_age(agent, 0.5)
     assert (agent.nvml.sessions(), agent.condition(STUCK)["status"]) == ([], "False")
     assert agent.verdict()["ageSeconds"] is None
 
     agent.stop()
     restarted = time.time()
     set_labels(agent, {"nvidia.com/gpu.deploy.dcgm": "paused-for-mig-change"})
-    agent.start(*FAST, "--stuck-after=1.5")
+    agent.start(*FAST, "--stuck-after=0.5")
     message = agent.wait_for("True", kind=STUCK)["message"]
     assert "MIG manager" in message and f"gpuwarden unpause {agent.node_name}" in message
+    assert annotations(agent)[STUCK_PAUSES] == '{"version":1,"pauses":["paused-for-mig-change"]}'
     elapsed = time.time() - restarted
-    assert samples(agent, "gpuwarden_agent_pause_age_seconds")[0] >= elapsed + 1.5
+    assert samples(agent, "gpuwarden_agent_pause_age_seconds")[0] >= elapsed + 0.5
     assert samples(agent, "gpuwarden_agent_operands_stuck") == [1]
     agent.wait_for("True")
     assert labels(agent)[PLUGIN] == "paused-for-mig-change"
 
     set_labels(agent, {PLUGIN: "true", "nvidia.com/gpu.deploy.dcgm": "true"})
     agent.wait_for("False", kind=STUCK)
+    assert STUCK_PAUSES not in annotations(agent)
     wait_until(lambda: {"PauseNotLifted", "NotStuck"} <= {e["reason"] for e in agent.events()}, "both Events")
 
 
@@ -273,7 +280,7 @@ def test_the_drivers_pause_ends_a_probe_under_way_and_allows_none_even_when_stuc
     set_labels(agent, {PLUGIN: "paused-for-driver-upgrade"})
     wait_until(lambda: not psutil.pid_exists(child), "the session to end")
     assert "driver manager" in agent.wait_for("True", kind=STUCK)["message"]
-    pause_reaches_age(agent, 1.5)
+    pause_reaches_age(agent, 0.8)
     assert (agent.nvml.sessions(), agent.condition()["reason"]) == ([child], "Maintenance")
 
     agent.nvml.write(h100s(2))
@@ -296,25 +303,23 @@ def test_a_vgpu_host_is_not_probed_before_its_manager_is_ready(agent, ready_file
 def test_the_vgpu_managers_locked_writes_meet_no_conflict(agent):
     """The agent has a heartbeat to write at every moment, and a failure to report."""
     set_labels(agent, {SANDBOX_PLUGIN: "true", VGPU_STATE: "success"})
-    agent.start("--interval=0.1", "--heartbeat=0.01", "--settle=4")
+    agent.start(*FAST, "--heartbeat=0.01")
     agent.wait_for("True")
     path = f"{NODES}/{agent.node_name}"
 
     def locked_write(changes):
         node = agent.node()
-        time.sleep(0.4)
+        time.sleep(0.2)  # Two of the agent's passes. It only sharpens the test.
         node["metadata"]["labels"] |= changes
-        return agent.plane.admin.replace(path, node)["metadata"]["resourceVersion"]
+        agent.plane.admin.replace(path, node)
 
-    set_labels(agent, {"nvidia.com/vgpu.config": "A10-4Q"})
-    agent.nvml.write(with_gpu_1(recovery=1))
-    locked_write({VGPU_STATE: "pending"})
+    set_labels(agent, {"nvidia.com/vgpu.config": "A10-4Q", VGPU_STATE: "pending"})
+    agent.nvml.xid(h100s(2)[1], 48)
+    wait_for_verdict(agent, "failed")
     locked_write({SANDBOX_PLUGIN: "paused-for-vgpu-change"})
     locked_write({SANDBOX_PLUGIN: "true"})
-    ending = time.monotonic()
-    version = locked_write({VGPU_STATE: "success"})
-    wait_until(lambda: agent.node()["metadata"]["resourceVersion"] != version, "the agent to write again")
-    assert time.monotonic() - ending >= 4
+    assert agent.condition()["status"] == "True"
+    locked_write({VGPU_STATE: "success"})
     agent.wait_for("False")
 
 

@@ -1,6 +1,7 @@
 """The agent's port under bad requests and clients that stall."""
 
 import http.client
+import importlib.metadata
 import re
 import select
 import socket
@@ -15,8 +16,10 @@ from hypothesis import strategies as st
 from dev.agent import LocalAgent, agent_account
 from dev.nvml import h100s
 from dev.tools import ROOT
+from tests.support.gpu_agent import samples
 
 GET = b"GET /verdict HTTP/1.1\r\nHost: agent\r\n"
+STALLING = [b""] * 50 + [b"GE"] * 25 + [GET] * 25
 BODIES = {
     "empty": b"",
     "not JSON": b"{{",
@@ -26,11 +29,18 @@ BODIES = {
 }
 
 
+def start(agent, head_seconds):
+    """With limits of time that the machine's speed cannot reach, unless a test asks for one."""
+    limits = f"http._HEAD_SECONDS, http._CONNECTION_SECONDS = {head_seconds}, 3600"
+    (agent.folder / "sitecustomize.py").write_text(f"from nodeagent.monitor import http\n{limits}\n")
+    agent.start("--interval=3600", PYTHONPATH=str(agent.folder))
+
+
 @pytest.fixture(scope="module")
 def agent(plane, tmp_path_factory):
     with LocalAgent(plane, agent_account(plane), tmp_path_factory.mktemp("port")) as agent:
         agent.nvml.write(h100s(8))
-        agent.start("--interval=3600")
+        start(agent, 3600)
         agent.wait_for("True")
         yield agent
 
@@ -102,21 +112,26 @@ def test_any_bytes_get_a_200_or_a_4xx(agent, cut, noise, end):
     assert re.match(rb"HTTP/1.1 (200|4\d\d) ", exchange(agent, GET[:cut] + noise + GET[cut:] + end))
 
 
-def test_a_good_request_does_not_wait_for_stalling_ones_and_they_are_ended(agent):
+def test_a_good_request_does_not_wait_for_stalling_ones(agent):
     with ExitStack() as stack:
-        starts = [b""] * 50 + [b"GE"] * 25 + [GET] * 25
-        stalling = [stack.enter_context(connect(agent, start)) for start in starts]
+        stalling = [stack.enter_context(connect(agent, head)) for head in STALLING]
         stack.enter_context(connect(agent, GET + b"Content-Length: 100\r\n\r\nabc"))
         assert agent.verdict()["verdict"] == "healthy"
         assert select.select(stalling, [], [], 0)[0] == [], "it was answered while all of them still waited"
+
+
+def test_stalling_requests_are_ended(agent, tmp_path):
+    with LocalAgent(agent.plane, agent.kubeconfig, tmp_path) as hasty, ExitStack() as stack:
+        start(hasty, 0.3)
+        stalling = [stack.enter_context(connect(hasty, head)) for head in STALLING]
         assert {client.recv(12) for client in stalling} == {b"HTTP/1.1 408"}
 
 
 def test_clients_that_reset_the_connection_leave_no_trace(agent):
     process, logged = psutil.Process(agent.process.pid), agent.process.output()
     before = process.num_fds()
-    for start in [b"", GET, GET + b"\r\n", b"GET /metrics HTTP/1.0\r\n\r\n"] * 10:
-        with connect(agent, start) as client:
+    for head in [b"", GET, GET + b"\r\n", b"GET /metrics HTTP/1.0\r\n\r\n"] * 10:
+        with connect(agent, head) as client:
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     assert agent.get("/healthz") == "ok\n"
     agent.process.wait_until(lambda: process.num_fds() <= before, "their sockets to be closed")
@@ -134,6 +149,11 @@ def test_connections_and_memory_are_bounded(agent):
                 assert process.num_fds() < 300
         exchange(agent, GET + b"X: " + b"x" * 50 * 2**20)
         assert process.memory_info().rss - before < 15 * 2**20
+
+
+def test_it_exports_its_version(agent):
+    version = importlib.metadata.version("gpuwarden")
+    assert samples(agent, "gpuwarden_build_info", component="agent", version=version) == [1]
 
 
 def test_the_docs_list_every_metric(agent):

@@ -2,25 +2,26 @@
 
 import json
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from dev.agent import LocalAgent, agent_account
 from dev.nvml import GPU_IS_LOST, h100s
 from dev.processes import wait_until
-from dev.tools import own_command
 from gpuwarden.actions.release import NotReleasedError, plan_release, write_release
 from tests.support.gpu_agent import (
     FAST,
     PLUGIN,
+    account_fixture,  # noqa: F401
+    agent_fixture,  # noqa: F401
     annotations,
     labels,
     more_probes,
     patch_metadata,
+    release,
     samples,
     set_labels,
+    started,
     wait_for_verdict,
     writes,
 )
@@ -28,31 +29,8 @@ from tests.support.gpu_agent import (
 GPUS = h100s(2)
 GPU_1 = "GPU 1 (GPU-5a7d0000-0000-4000-8000-000000000001, 0000:11:00.0)"
 FAILURE = "gpuwarden.dev/failure"
+FAULTS = "gpuwarden.dev/faults"
 RELEASE = "gpuwarden.dev/release"
-
-
-@pytest.fixture(scope="module")
-def account(plane):
-    return agent_account(plane)
-
-
-@pytest.fixture
-def agent(plane, account, tmp_path):
-    with LocalAgent(plane, account, tmp_path) as agent:
-        agent.nvml.write(GPUS)
-        yield agent
-    assert "Traceback" not in "".join(log.read_text() for log in tmp_path.glob("agent.log"))
-
-
-def started(agent, *flags):
-    agent.start(*FAST, *flags)
-    return agent.wait_for("True")
-
-
-def release(agent, *flags, node=None):
-    command = [own_command("gpuwarden"), "release", node or agent.node_name, *flags]
-    command.append(f"--kubeconfig={agent.plane.kubeconfig}")
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
 def counted(agent, total, **series):
@@ -139,7 +117,7 @@ def test_it_reads_through_a_pause_and_the_failure_stays_fresh_without_a_probe(ag
 
 def test_a_storm_makes_one_write_and_one_event_for_each_fault(agent):
     started(agent)
-    for number, total in ((119, 20_000), (120, 40_000)):
+    for number, total in ((110, 20_000), (120, 40_000)):
         lines = [
             f"NVRM: Xid (PCI:0000:11:00): {xid}, pid={n}, x" for n in range(10_000) for xid in (number, 45)
         ]
@@ -172,8 +150,11 @@ def test_a_new_boot_clears_it(agent):
     agent.stop()
     file = agent.folder / "state/xids.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"bootId": "an earlier boot"}))
+    record = json.loads(annotations(agent)[FAULTS])
+    record["boot"] = record["faults"][0]["boot"] = "an earlier boot"
+    patch_metadata(agent, annotations={FAULTS: json.dumps(record)})
     agent.nvml.kmsg.write_text("")
-    assert started(agent)["reason"] == "Healthy"
+    assert (started(agent)["reason"], FAULTS in annotations(agent)) == ("Healthy", False)
 
 
 def test_a_log_that_cannot_be_read_is_mentioned_and_picked_up_later_even_as_a_stream(agent):

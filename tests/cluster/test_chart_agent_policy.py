@@ -1,6 +1,7 @@
 """What an agent's token can do under the chart's RBAC and ValidatingAdmissionPolicy."""
 
 import json
+import time
 
 import pytest
 
@@ -8,11 +9,13 @@ from dev.agent import LocalAgent
 from dev.chart import render
 from dev.control_plane import NODES
 from dev.nvml import Mig, h100s
+from dev.processes import wait_until
 from gpulabels.agent import GFD_KEY_PATTERN
 from kubeio.client import Client, PatchType
 from kubeio.errors import ApiError
 from nodeagent.gpus.severity import REASONS
 from tests.support.charts import agent_kubeconfig, helm_install, installed, one, pod_spec
+from tests.support.gpu_agent import FAST, PLUGIN, annotations
 
 NO_WEBHOOK = {"webhook": {"enabled": False}}
 GFD = NO_WEBHOOK | {"agent": {"gfdLabels": {"enabled": True, "migStrategy": "mixed"}}}
@@ -158,3 +161,33 @@ def test_the_real_agent_publishes_gfds_labels_and_withdraws_them(plane, tmp_path
         start(NO_WEBHOOK)
         agent.process.wait_until(lambda: not nvidia_labels(), "them to be withdrawn")
         assert "forbidden" not in agent.process.output()
+
+
+def test_a_policy_that_does_not_know_the_records_holds_back_nothing_else(plane, tmp_path):
+    def enforce(policy, allows):
+        plane.admin.patch(path, {"spec": policy["spec"]})
+        other = plane.create_node()
+        token, patch = agent_kubeconfig(plane, other), {"metadata": {"annotations": {}}}
+
+        def is_enforced():
+            patch["metadata"]["annotations"]["gpuwarden.dev/faults"] = str(time.time())
+            return (refusal(token, other, patch) is None) == allows
+
+        wait_until(is_enforced, "the policy to be in force")
+
+    path = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/gpuwarden-agent"
+    ours, records = plane.admin.get(path), {"gpuwarden.dev/faults", "gpuwarden.dev/stuck-pauses"}
+    older = json.dumps(ours).replace(", 'gpuwarden.dev/faults', 'gpuwarden.dev/stuck-pauses'", "")
+    with LocalAgent(plane, plane.kubeconfig, tmp_path, {PLUGIN: "paused-for-mig-change"}) as agent:
+        agent.kubeconfig = agent_kubeconfig(plane, agent.node_name)
+        agent.nvml.write(gpus := h100s(2))
+        agent.nvml.xid(gpus[1], 48)
+        enforce(json.loads(older), allows=False)
+        try:
+            agent.start(*FAST, "--stuck-after=0.1")
+            agent.wait_for("False", "XidError")
+            agent.wait_for("True", kind="GPUOperandsStuck")
+            assert not records & annotations(agent).keys()
+        finally:
+            enforce(ours, allows=True)
+        agent.process.wait_until(lambda: records <= annotations(agent).keys(), "the records")

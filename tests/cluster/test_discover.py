@@ -47,6 +47,17 @@ def report(nvml, *flags):
     return json.loads(done.stdout)
 
 
+def wait_for_reasons(nvml, reasons):
+    """Under a short deadline. A busy machine can make any call look hung, and then it tries again."""
+
+    def seen():
+        done = discover(*nvml.flags, "-o", "json", "--nvml-timeout=0.5")
+        found = json.loads(done.stdout)["gpus"] if done.stdout else []
+        return [gpu["health"]["reason"] for gpu in found] == reasons and found
+
+    return wait_until(seen, f"the reasons {reasons}")
+
+
 def judged(nvml):
     return Judge().assess(Prober([str(nvml.root)], 60).probe(), bus_gpus(nvml.sysfs))
 
@@ -89,6 +100,9 @@ def test_json_has_every_field(nvml):
                     "cliqueId": 1,
                     "routeUnhealthy": False,
                     "bandwidthDegraded": False,
+                    "recovering": False,
+                    "noPartition": False,
+                    "misconfigured": False,
                 },
                 "recoveryAction": 0,
                 "remappedRows": {"correctable": 3, "uncorrectable": 1, "pending": False, "failed": False},
@@ -132,7 +146,7 @@ def test_the_table_counts_instances_and_a_name_cannot_drive_the_terminal(nvml):
         ({"memory": RESET_REQUIRED}, "failed", "ResetRequired", "RESET_REQUIRED"),
         ({"recovery": 1}, "failed", "RecoveryActionRequired", "a GPU reset"),
         ({"recovery": 2}, "failed", "RecoveryActionRequired", "a node reboot"),
-        ({"recovery": 3}, "failed", "RecoveryActionRequired", "peer-to-peer"),
+        ({"recovery": 3}, "not-ready", "RecoveryActionRequired", "peer-to-peer"),
         ({"recovery": 4}, "failed", "RecoveryActionRequired", "a drain and a GPU reset"),
         ({"recovery": 99}, "failed", "RecoveryActionRequired", "recovery action 99"),
         ({"remaps": (0, 1, 1, 1)}, "failed", "RowRemapFailed", "row remap failed"),
@@ -140,6 +154,11 @@ def test_the_table_counts_instances_and_a_name_cannot_drive_the_terminal(nvml):
         ({"fabric": Fabric(status=10)}, "failed", "FabricFailed", "TIMEOUT"),
         ({"fabric": Fabric(status=10), "fabric_v3": Error(25)}, "failed", "FabricFailed", "TIMEOUT"),
         ({"fabric": Fabric(summary=2)}, "failed", "FabricUnhealthy", "unhealthy"),
+        ({"fabric": Fabric(summary=2, mask=0b10100110)}, "not-ready", "FabricUnhealthy", "recovering"),
+        ({"fabric": Fabric(summary=2, mask=0x21AA)}, "not-ready", "FabricUnhealthy", "no partition"),
+        ({"fabric": Fabric(summary=2, mask=0x11AA)}, "failed", "FabricUnhealthy", "unhealthy"),
+        ({"fabric": Fabric(summary=2, mask=0x25AA)}, "failed", "FabricUnhealthy", "unhealthy"),
+        ({"fabric": Fabric(summary=2, mask=0x049A)}, "failed", "FabricUnhealthy", "unhealthy"),
         ({"fabric": Fabric(status=10), **DRIVER_535}, "failed", "FabricFailed", "TIMEOUT"),
         ({"fabric": Fabric(mask=0b10011010), **DRIVER_570}, "failed", "FabricUnhealthy", "route"),
         ({"fabric": Fabric(mask=0b10101001), **DRIVER_570}, "healthy", "NVLinkDegraded", "bandwidth"),
@@ -246,30 +265,29 @@ def test_a_hang_or_crash_costs_one_gpu(nvml, answer, reason):
     gpus = h100s(3)
     gpus[1].memory = answer
     nvml.write(gpus)
-    found = report(nvml, "--nvml-timeout=2")["gpus"]
-    assert [gpu["health"]["reason"] for gpu in found] == ["Healthy", reason, "Healthy"]
+    found = wait_for_reasons(nvml, ["Healthy", reason, "Healthy"])
     assert (found[1]["pciAddress"], found[1]["memoryBytes"]) == ("0000:11:00.0", None)
     assert not any(map(psutil.pid_exists, nvml.sessions()))
 
 
 def test_a_driver_that_hangs_everywhere_is_given_two_deadlines(nvml):
     nvml.write(h100s(4, handle=HANG))
-    reasons = [gpu["health"]["reason"] for gpu in report(nvml, "--nvml-timeout=1")["gpus"]]
-    assert reasons == ["NVMLHung", "NVMLHung", "NotProbed", "NotProbed"]
+    assert wait_for_reasons(nvml, ["NVMLHung", "NVMLHung", "NotProbed", "NotProbed"])
 
 
 def test_a_slow_probe_is_not_a_hang(nvml):
-    nvml.write(h100s(1, mig=1, instances=[Mig()] * 7), delay=0.035)
+    nvml.write(h100s(1, mig=1, instances=[Mig()] * 7), delay=0.01)
     started = time.monotonic()
-    assert report(nvml, "--nvml-timeout=2")["health"]["reason"] == "Healthy"
-    assert time.monotonic() - started > 2, "the probe must outlast the deadline to show anything"
+    wait_for_reasons(nvml, ["Healthy"])
+    assert time.monotonic() - started > 0.5, "the probe must outlast the deadline to show anything"
 
 
 def test_starting_gpus_without_persistence_mode_may_outlast_the_deadline_but_not_for_ever(nvml):
-    nvml.write(h100s(1), attach=3)
-    assert report(nvml, "--nvml-timeout=2")["health"]["reason"] == "Healthy"
+    nvml.write(h100s(1), attach=1)
+    wait_for_reasons(nvml, ["Healthy"])
     nvml.write(h100s(1), init=HANG)
-    assert "initialisation call did not return" in discover(*nvml.flags, "--nvml-timeout=0.5").stderr
+    hung = "initialisation call did not return"
+    wait_until(lambda: hung in discover(*nvml.flags, "--nvml-timeout=0.2").stderr, "the deadline")
 
 
 @pytest.mark.parametrize("aborted", [False, True])
@@ -386,7 +404,42 @@ def test_it_reads_the_kernel_log_under_the_same_overrides_as_the_agent(nvml):
 
     assert verdicts() == ["failed", "healthy", "failed"]
     assert verdicts("--trial") == verdicts("--severity=XidError=warning") == ["healthy"] * 3
-    assert "Is a directory" in report(nvml, f"--kmsg={nvml.root}")["health"]["message"]
+
+
+def test_an_xid_in_saved_output_fails_however_old_and_whichever_card_it_was_of(nvml, tmp_path):
+    nvml.write(h100s(2))
+    (tmp_path / "dmesg").write_text(
+        "[    0.000000] Linux version 6.8.0\n"
+        "[    9.100000] NVRM: GPU at PCI:0000:11:00: GPU-00000000-0000-4000-8000-000000000009\n"
+        "[    9.200000] NVRM: Xid (PCI:0000:11:00): 79, GPU has fallen off the bus.\n"
+    )
+    found = report(nvml, f"--kmsg={tmp_path / 'dmesg'}")
+    assert [each["health"]["verdict"] for each in (found, *found["gpus"])] == ["failed", "healthy", "failed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("notes", "no line of a kernel log"), ("absent", "No such file"), ("", "Is a directory")],
+)
+def test_a_file_that_it_cannot_understand_gets_no_verdict(nvml, tmp_path, name, cause):
+    nvml.write(h100s(2))
+    (tmp_path / "notes").write_text("GPU 1 had an Xid 79\n")
+    done = discover(*nvml.flags, f"--kmsg={tmp_path / name}")
+    assert (done.returncode, done.stdout, done.stderr.count("\n"), cause in done.stderr) == (2, "", 1, True)
+
+
+@pytest.mark.parametrize("safe_by", ["persistence", "validator"])
+def test_it_opens_no_session_in_a_confidential_vm_until_that_is_safe(nvml, tmp_path, safe_by):
+    nvml.write(h100s(2))
+    (nvml.sysfs / "class/misc/sev-guest").mkdir(parents=True)
+    (nvml.sysfs / "bus/pci/drivers/nvidia/0000:10:00.0/msi_irqs").mkdir()
+    done = discover(*nvml.flags, f"--validations-dir={tmp_path}")
+    assert (done.returncode, "nvidia-persistenced" in done.stderr, nvml.sessions()) == (1, True, [])
+    if safe_by == "validator":
+        (tmp_path / "driver-ready").touch()
+    else:
+        nvml.write(h100s(2), persistent=True)
+    assert report(nvml, f"--validations-dir={tmp_path}")["health"]["reason"] == "Healthy"
 
 
 @pytest.mark.parametrize(

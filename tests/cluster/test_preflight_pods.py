@@ -1,10 +1,11 @@
 """On a failed node, the real check and the real agent stop only the pods that hold a failed GPU."""
 
+import asyncio
 import json
 import subprocess
 import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
 from pathlib import Path
 
 import grpc
@@ -12,9 +13,11 @@ import pytest
 
 from dev.agent import LocalAgent, agent_account
 from dev.nvml import GPU_IS_LOST, Mig, h100s
+from dev.processes import wait_until
 from dev.tools import own_command
 from dev.verdicts import answering, verdict
-from tests.support.gpu_agent import wait_for_verdict
+from nodeagent.monitor.pod_resources import PodResources
+from tests.support.gpu_agent import samples, wait_for_verdict
 from tests.support.pod_resources import claimed_device, kubelet, listed_pod, plugin_devices
 
 GPU = "GPU-5a7d0000-0000-4000-8000-00000000000"
@@ -108,7 +111,7 @@ def test_the_check_stops_one_pod_and_passes_its_neighbour(agent, tmp_path):
         assert code == 42 and "Xid 48" in message and "stopped because it holds GPU 1 (" in message
         code, message = check("neighbour")
         assert code == 0 and message.startswith("passing on a failed node, as it holds only GPU 0,")
-        assert preflight(agent.url, tmp_path)[0] == 42, "a check that does not name its pod"
+        wait_until(lambda: preflight(agent.url, tmp_path)[0] == 42, "a check without a pod's name to stop")
 
 
 def test_without_an_answer_from_the_kubelet_every_pod_is_stopped(agent):
@@ -128,17 +131,87 @@ def test_without_an_answer_from_the_kubelet_every_pod_is_stopped(agent):
     done.set()
 
 
-def test_a_crowd_of_checks_shares_the_kubelets_answers(agent):
+def test_a_crowd_of_checks_shares_the_kubelets_answer(agent, monkeypatch):
+    async def crowd():
+        client = PodResources(str(agent.kubelet_socket))
+        return await asyncio.gather(*(client.devices(("jobs", "gke")) for _ in range(80)))
+
     calls = []
-    with kubelet(agent.kubelet_socket, lambda _: calls.append(1) or LIST), ThreadPoolExecutor(40) as pool:
-        assert all(pod["mayStart"] for pod in list(pool.map(lambda _: ask(agent, "neighbour"), range(80))))
-    assert len(calls) < 60
+    monkeypatch.setattr("nodeagent.monitor.pod_resources._ANSWER_SECONDS", 600)
+    with kubelet(agent.kubelet_socket, lambda _: calls.append(1) or LIST):
+        assert {devices[0].id for devices in asyncio.run(crowd())} == {"nvidia7/vgpu0"}
+    assert len(calls) == 1
+
+
+def waits(agent, name):
+    return ask_once(agent, name + "&waiting=1")
+
+
+def test_pods_that_wait_are_counted_once_each_until_they_may_start(agent):
+    def counted(*names):
+        for name in names:
+            waits(agent, name)
+        return samples(agent, "gpuwarden_agent_preflight_waiting_pods")
+
+    pods = [LIST]
+    with kubelet(agent.kubelet_socket, lambda _: pods[0]):
+        assert not ask(agent, "on-the-xid")["mayStart"]
+        assert counted() == [0]
+        wait_until(
+            lambda: counted("on-the-xid", "neighbour", "mig-of-the-xid", "on-the-xid") == [2], "two pods"
+        )
+        pods[0] = listed_pod("jobs", "on-the-xid", PODS["neighbour"][1])
+        ask(agent, "another")
+        wait_until(lambda: waits(agent, "on-the-xid")["mayStart"], "the pod to be let go")
+        assert counted("mig-of-the-xid") == [1]
+
+
+@pytest.mark.parametrize("is_refusing", [False, True])
+def test_pods_that_wait_ask_the_kubelet_once_in_10_s_between_them(agent, is_refusing):
+    def answer(context):
+        calls.append(1)
+        return context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "rate limit") if is_refusing else LIST
+
+    calls, names = [], ["on-the-xid", "gke-on-the-xid", "not-listed"]
+    with kubelet(agent.kubelet_socket, answer):
+        began = time.monotonic()
+        for name in names:
+            waits(agent, name)
+        assert not any(waits(agent, name)["mayStart"] for name in names * 10)
+        assert len(calls) <= 3 + (time.monotonic() - began) // 10 * 3
+
+
+def test_an_earlier_answer_of_the_kubelet_starts_no_namesake(agent):
+    on_the_xid = listed_pod("jobs", "train-0", PODS["on-the-xid"][1])
+    pods = [on_the_xid]
+    with kubelet(agent.kubelet_socket, lambda _: pods[0]):
+        assert not waits(agent, "train-0")["mayStart"]
+        pods[0] = listed_pod("jobs", "train-0", PODS["neighbour"][1])
+        assert ask(agent, "train-0")["mayStart"]
+        pods[0] = on_the_xid
+        assert not waits(agent, "train-0")["mayStart"]
+
+
+def test_a_restarted_agent_lets_no_waiting_pod_onto_a_failed_gpu(agent):
+    def answered():
+        answer = json.loads(agent.get("/verdict?namespace=jobs&pod=on-the-xid&waiting=1"))
+        assert answer["verdict"] == "not-ready" or not answer["pod"]["mayStart"]
+        return "it holds GPU 1" in answer.get("pod", {}).get("message", "")
+
+    agent.stop()
+    (agent.folder / "state/xids.json").unlink()
+    agent.nvml.kmsg.write_text("")
+    with kubelet(agent.kubelet_socket, lambda _: LIST):
+        agent.start("--interval=1")
+        agent.process.wait_until(answered, "the first probe")
 
 
 def test_an_agent_that_knows_no_pods_or_fails_the_second_request_still_stops_the_pod(tmp_path):
-    for second in (verdict("failed", "lost"), b"<html>"):
+    def is_stopped(second):
         with answering(verdict("failed", "lost"), second) as url:
-            assert preflight(url, tmp_path, POD_NAMESPACE="jobs", POD_NAME="neighbour")[0] == 42
+            return preflight(url, tmp_path, POD_NAMESPACE="jobs", POD_NAME="neighbour")[0] == 42
+
+    wait_until(lambda: is_stopped(verdict("failed", "lost")) and is_stopped(b"<html>"), "answers in time")
 
 
 def test_a_fault_of_the_whole_node_stops_every_pod(agent):

@@ -1,13 +1,44 @@
 """Waiting for an agent, by what it has done and never by the clock."""
 
+import subprocess
+
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from dev.agent import LocalAgent, agent_account
 from dev.control_plane import NODES
+from dev.nvml import h100s
 from dev.processes import wait_until
+from dev.tools import own_command
 from kubeio.client import PatchType
 
 FAST = ("--interval=0.1", "--settle=0.2")
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
+
+
+@pytest.fixture(name="account", scope="module")
+def account_fixture(plane):
+    return agent_account(plane)
+
+
+@pytest.fixture(name="agent")
+def agent_fixture(plane, account, tmp_path):
+    """With two GPUs, and not yet started."""
+    with LocalAgent(plane, account, tmp_path) as agent:
+        agent.nvml.write(h100s(2))
+        yield agent
+    assert "Traceback" not in "".join(log.read_text() for log in tmp_path.glob("agent.log"))
+
+
+def started(agent, *flags):
+    agent.start(*FAST, *flags)
+    return agent.wait_for("True")
+
+
+def release(agent, *flags, node=None):
+    command = [own_command("gpuwarden"), "release", node or agent.node_name, *flags]
+    command.append(f"--kubeconfig={agent.plane.kubeconfig}")
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
 def samples(agent, name, **labels):

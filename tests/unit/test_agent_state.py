@@ -5,11 +5,13 @@ import json
 import pytest
 
 from nodeagent.commands.run import run
+from nodeagent.gpus.confidential import KeyRisk
 from nodeagent.gpus.readings import Fabric, Gpu, Probe, Query
 from nodeagent.gpus.sysfs import BusGpu
 from nodeagent.monitor.settings import Settings
 from nodeagent.monitor.state import AgentState
 from nodeagent.monitor.stored import ClockFile, Clocks
+from nodeagent.monitor.waiting import WaitingPods
 from nodeagent.xids.records import parse
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
@@ -181,10 +183,10 @@ def test_after_a_restart_pods_wait_for_a_probe_and_the_failure_stays_on_the_node
 
 def test_a_recorded_failure_stops_pods_after_20_s_if_no_probe_has_ended():
     state = new_state()
-    message = "NVML hung. Kernel log: GPU 1: Xid 119"
+    message = "NVML hung"
     state.see_node(node(conditions=[{"type": "GPUHealthy", "status": "False", "message": message}]), T0)
     assert [state.health_at(T0 + age).verdict for age in (19, 20)] == ["not-ready", "failed"]
-    assert state.health_at(T0 + 20).message == "NVML hung", "the Xids are in their own file"
+    assert state.health_at(T0 + 20).message == "NVML hung"
 
 
 @pytest.mark.parametrize(
@@ -225,14 +227,87 @@ def test_a_stalled_fabric_is_a_warning_event():
     assert (first.is_bad_news, later.is_bad_news, later.status) == (False, True, "Unknown")
 
 
-def test_allocatable_below_capacity_must_last_and_means_nothing_under_a_pause():
-    short = {"capacity": {"nvidia.com/mig-1g.5gb": "7", "cpu": "8"}, "allocatable": {"cpu": "7"}}
+def with_allocatable(count, labels=None):
+    capacity = {"nvidia.com/mig-1g.5gb": "7", "cpu": "8"}
+    return node(labels, capacity=capacity, allocatable={"nvidia.com/mig-1g.5gb": count, "cpu": "7"})
+
+
+def test_allocatable_below_capacity_must_last():
     state = new_state()
-    state.see_node(node(**short), T0)
+    state.see_node(with_allocatable("6", {PLUGIN: "true"}), T0)
     assert [probed(state).health.reason for _ in range(2)] == ["Healthy", "GPUWithdrawn"]
-    assert "cpu" not in state.health.message
-    state.see_node(node({PLUGIN: "paused-for-mig-change"}, **short), T0)
-    assert probed(state).health.reason == "Healthy"
+    assert state.health.message.endswith(": 6 of 7 nvidia.com/mig-1g.5gb allocatable")
+
+
+@pytest.mark.parametrize("count", ["0", "6"])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {PLUGIN: "false"},
+        {PLUGIN: "paused-for-mig-change"},
+        {PLUGIN: "paused-for-firmware"},
+        {"nvidia.com/gpu.deploy.operands": "false"},
+    ],
+)
+def test_a_plugin_that_is_off_or_paused_has_withdrawn_nothing(labels, count):
+    state = new_state()
+    state.see_node(with_allocatable(count, labels), T0)
+    assert {probed(state, at=T0 + age).health.reason for age in (0, 30, 900, 930)} == {"Healthy"}
+
+
+def test_nothing_allocatable_is_a_withdrawal_only_once_the_kubelet_would_have_forgotten_the_plugin():
+    state = new_state()
+    state.see_node(with_allocatable("0"), T0)
+    reasons = [probed(state, at=T0 + age).health.reason for age in (0, 30, 330, 360, 390)]
+    assert reasons == [*["Healthy"] * 4, "GPUWithdrawn"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "is_probed"),
+    [
+        ("cloud.google.com/gke-confidential-nodes-instance-type", "TDX", False),
+        ("cloud.google.com/gke-confidential-nodes-instance-type", "SEV_SNP", False),
+        ("cloud.google.com/gke-confidential-nodes", "true", False),
+        ("cloud.google.com/gke-confidential-nodes", "false", True),
+        ("feature.node.kubernetes.io/cpu-security.tdx.protected", "true", False),
+        ("feature.node.kubernetes.io/cpu-security.tdx.enabled", "true", True),
+        ("node.kubernetes.io/instance-type", "Standard_NCC40ads_H100_v5", False),
+        ("node.kubernetes.io/instance-type", "Standard_NC40ads_H100_v5", True),
+        ("nvidia.com/cc.mode.state", "ppcie", False),
+        ("nvidia.com/cc.mode.state", "off", True),
+    ],
+)
+def test_a_confidential_node_is_probed_only_once_that_is_safe(key, value, is_probed):
+    state = new_state()
+    state.see_node(node({key: value}), T0)
+    assert state.may_probe(True, T0 + 86400) is is_probed
+    assert state.may_probe(True, T0, KeyRisk(is_past=True))
+
+
+def test_the_stuck_pauses_are_written_with_their_condition_and_go_with_it():
+    state, key = new_state(), "gpuwarden.dev/stuck-pauses"
+    state.see_node(node({PLUGIN: "paused-for-mig-change"}), T0)
+    state.see_node(node({PLUGIN: "paused-for-mig-change_paused-for-driver-upgrade"}), T0 + 100)
+    patches = [state.next_update(T0 + age).patch["metadata"] for age in (1799, 1800, 1900)]
+    written = [each.get("annotations", {}).get(key) for each in patches]
+    assert written == [
+        None,
+        '{"version":1,"pauses":["paused-for-mig-change"]}',
+        '{"version":1,"pauses":["paused-for-mig-change","paused-for-driver-upgrade"]}',
+    ]
+    state.see_node(node({PLUGIN: "true"}, {key: written[2]}), T0 + 2000)
+    assert state.next_update(T0 + 2000).patch["metadata"]["annotations"][key] is None
+
+
+def test_a_waiting_pod_counts_once_for_15_s_and_made_up_names_are_bounded():
+    pods = WaitingPods()
+    for name, at in (("a", 0), ("b", 1), ("a", 2)):
+        pods.note(("jobs", name), True, at)
+    assert [pods.count(now) for now in (2, 15.9, 16, 17)] == [2, 2, 1, 0]
+    assert (pods.has(("jobs", "a"), 16), pods.has(("jobs", "b"), 16)) == (True, False)
+    for number in range(5000):
+        pods.note(("jobs", str(number)), True, 20)
+    assert pods.count(20) == 1024
 
 
 @pytest.mark.parametrize(
@@ -308,4 +383,4 @@ def test_a_state_file_that_cannot_be_written_is_logged_once(tmp_path, caplog):
     file = ClockFile(tmp_path / "file")
     for _ in range(3):
         file.save(Clocks(1, {"paused-for-mig-change": 5.0}))
-    assert caplog.text.count("cannot save the clocks") == 1
+    assert (caplog.text.count("cannot save the clocks"), file.problem) == (1, "File exists")

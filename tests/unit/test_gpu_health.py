@@ -10,10 +10,11 @@ from dev.tools import ROOT
 from gpulabels.keys import is_valid_value
 from nodeagent.gpus.gfd import is_complete, label_value, whole_gpu_values
 from nodeagent.gpus.health import Judge
+from nodeagent.gpus.held import HeldFailure
 from nodeagent.gpus.mig import profile_name
 from nodeagent.gpus.readings import Fabric, Gpu, Probe, Query, Remaps
 from nodeagent.gpus.severity import REASONS, Severities, parse_override
-from nodeagent.gpus.signals import GpuVerdict
+from nodeagent.gpus.signals import GpuFinding, GpuVerdict
 from nodeagent.gpus.sysfs import BusGpu, bus_gpus, vgpu_guest
 from nodeagent.gpus.verdicts import Health
 
@@ -30,6 +31,10 @@ def probe(*gpus):
 
 def cards(letters):
     return probe(*(card(letter, index) for index, letter in enumerate(letters)))
+
+
+def recorded(reason, gpu=None):
+    return HeldFailure(gpu, GpuFinding(GpuVerdict.FAILED, reason, "as recorded"), 0)
 
 
 def verdicts(judge, *probes, bus=()):
@@ -93,7 +98,7 @@ def test_a_failure_clears_only_on_evidence(restarted):
     failure = judge.assess(probe(card("a", remapped_rows=Remaps(0, 1, False, True))), ())
     assert failure == Health(GpuVerdict.FAILED, "RowRemapFailed", "GPU 0 (GPU-a, slot-a): a row remap failed")
     if restarted:
-        judge = Judge(judge.known, failure)
+        judge = Judge(judge.known, judge.failures)
     assert judge.suspend("Maintenance", "paused") == failure
     for unproven in (NO_DRIVER, probe(card("a", errors={Query.REMAPS: "UNKNOWN"})), cards("")):
         assert judge.assess(unproven, ()) == failure
@@ -103,7 +108,7 @@ def test_a_failure_clears_only_on_evidence(restarted):
 
 
 def test_a_query_that_never_answers_does_not_keep_another_failure_after_a_reboot():
-    judge = Judge(cards("a").gpus, Health(GpuVerdict.FAILED, "GPULost", "GPU 0: lost"))
+    judge = Judge(cards("a").gpus, [recorded("GPULost")])
     assert verdicts(judge, *[probe(card("a", errors={Query.SRAM: "UNKNOWN"}))] * 3)[-1] == "healthy"
 
 
@@ -111,7 +116,7 @@ def test_a_query_that_never_answers_does_not_keep_another_failure_after_a_reboot
     ("reason", "after"), [("GPULost", "FabricNotReady"), ("FabricFailed", "FabricFailed")]
 )
 def test_waiting_for_the_fabric_keeps_only_a_failure_of_the_fabric(reason, after):
-    judge = Judge(cards("a").gpus, Health(GpuVerdict.FAILED, reason, "GPU 0"))
+    judge = Judge(cards("a").gpus, [recorded(reason)])
     waiting = probe(card("a", fabric=Fabric("in-progress", None, None, "", 0)))
     assert [judge.assess(waiting, ()).reason for _ in range(3)][-1] == after
 
@@ -164,7 +169,7 @@ def test_silence_fails_after_10_minutes_in_which_the_driver_should_have_answered
 def test_silence_stays_unknown_from_a_driver_that_never_worked_or_is_unloaded_or_in_a_trial(
     known, silence, trial
 ):
-    judge = Judge(cards(known).gpus, None, Severities(trial=trial))
+    judge = Judge(cards(known).gpus, (), Severities(trial=trial))
     assert [judge.assess(silence, (), now=now).verdict for now in (0, 9999)] == ["not-ready"] * 2
 
 
@@ -188,25 +193,57 @@ def test_a_failed_remap_that_mig_hides_outlasts_another_failure_but_not_its_card
     judge, lost = Judge(), card("a", errors={Query.ECC: "GPU_IS_LOST"})
     judge.assess(probe(lost, card("b", 1, remapped_rows=Remaps(0, 1, False, True))), ())
     if restarted:
-        judge = Judge(judge.known, judge.health)
+        judge = Judge(judge.known, judge.failures)
     verdicts(judge, *[cards("ab")] * 5)
     assert judge.health.message == "GPU 1 (GPU-b, slot-b): a row remap failed"
     assert [gpu.uuid for gpu in judge.sound] == ["GPU-a"]
     assert verdicts(judge, *[cards("ax")] * 3)[-1] == "healthy"
 
 
-@pytest.mark.parametrize(("more", "probes"), [("", 1), ("; GPU 0 (GPU-a, slot-a): lost from the bus", 3)])
-def test_after_a_restart_a_failed_remap_that_mig_hides_is_only_its_own_gpus(more, probes):
-    remap = "GPU 1 (GPU-b, slot-b): a row remap failed"
-    judge = Judge(cards("ab").gpus, Health(GpuVerdict.FAILED, "RowRemapFailed", remap + more))
-    verdicts(judge, *[cards("ab")] * probes)
-    assert (judge.health.message, [gpu.uuid for gpu in judge.sound]) == (remap, ["GPU-a"])
+def test_a_gpu_that_gave_only_its_index_when_it_failed_is_not_sound_until_that_has_cleared():
+    judge, sound = Judge(), []
+    judge.assess(probe(card("a"), Gpu(1, errors={Query.HANDLE: "GPU_IS_LOST"})), ())
+    for _ in range(3):
+        judge.assess(cards("ab"), ())
+        sound.append([gpu.uuid for gpu in judge.sound])
+    assert sound == [["GPU-a"], ["GPU-a"], ["GPU-a", "GPU-b"]]
+
+
+def test_an_excluded_gpu_is_no_loss_and_takes_its_failure_with_it():
+    judge, bus = Judge(), [BusGpu(f"slot-{letter}", "compute", False) for letter in "ab"]
+    judge.assess(probe(card("a"), card("b", 1, remapped_rows=Remaps(0, 1, False, True))), bus)
+    without = Probe(count=1, gpus=[card("a")], excluded=["slot-b"])
+    assert verdicts(judge, *[without] * 3, bus=bus) == ["failed", "failed", "healthy"]
+
+
+def in_fabric(health="unhealthy", **mask):
+    return probe(card("a", fabric=Fabric("completed", None, health, "", 0, **mask)))
+
+
+@pytest.mark.parametrize(
+    ("seen", "seconds"),
+    [
+        (probe(card("a", recovery_action=3)), 600),
+        (in_fabric(recovering=True), 600),
+        (in_fabric(None, recovering=True, route_unhealthy=True), 600),
+        (in_fabric(no_partition=True), 1800),
+    ],
+)
+def test_a_state_that_passes_by_itself_fails_only_if_it_lasts_and_never_in_a_trial(seen, seconds):
+    def at(judge, *times):
+        return [judge.assess(seen, (), now=now).verdict for now in times]
+
+    judge = Judge()
+    assert at(judge, 0, seconds - 1) == ["not-ready"] * 2
+    assert verdicts(judge, cards("a")) == ["healthy"]
+    assert at(judge, 5000, 4999 + seconds, 5000 + seconds) == ["not-ready", "not-ready", "failed"]
+    assert at(Judge(severities=Severities(trial=True)), 0, 9999) == ["healthy"] * 2
 
 
 @pytest.mark.parametrize(("milder", "verdict"), [("GPULost", "failed"), ("RowRemapFailed", "healthy")])
 def test_an_override_lifts_only_its_own_part_of_a_recorded_failure(milder, verdict):
-    recorded = Health(GpuVerdict.FAILED, "GPULost", "GPU 0: lost; GPU 1 (GPU-b, slot-b): a row remap failed")
-    judge = Judge(cards("ab").gpus, recorded, Severities(dict([parse_override(f"{milder}=warning")])))
+    failures = [recorded("GPULost", card("a")), recorded("RowRemapFailed", card("b", 1))]
+    judge = Judge(cards("ab").gpus, failures, Severities(dict([parse_override(f"{milder}=warning")])))
     assert verdicts(judge, *[cards("ab")] * 4)[-1] == verdict
 
 
@@ -259,18 +296,16 @@ def test_overrides_and_trials(seen, overrides, trial, expected):
 
 
 def test_an_override_lifts_a_recorded_failure_at_once():
-    recorded, severities = (
-        Health(GpuVerdict.FAILED, "GPULost", "lost"),
-        dict([parse_override("GPULost=warning")]),
-    )
-    assert verdicts(Judge((), recorded, Severities(severities)), LOST) == ["healthy"]
+    severities = Severities(dict([parse_override("GPULost=warning")]))
+    assert verdicts(Judge((), [recorded("GPULost")], severities), LOST) == ["healthy"]
 
 
 def test_every_reason_in_the_docs_can_be_overridden_but_those_of_a_held_probe():
     section = (ROOT / "docs/gpu-health.md").read_text().split("## The signals")[1].split("\n## ")[0]
     cells = (row.split("|")[-2] for row in section.splitlines() if row.startswith("|"))
     documented = {reason for cell in cells for reason in re.findall(r"`(\w+)`", cell)}
-    assert documented - {"Healthy", "Maintenance", "VGPUManagerNotReady", "Passthrough"} == set(REASONS)
+    held = {"Maintenance", "VGPUManagerNotReady", "Passthrough", "Confidential"}
+    assert documented - held - {"Healthy"} == set(REASONS)
 
 
 def test_rising_ecc_errors_warn_for_ten_probes():

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dev.tools import ROOT
-from nodeagent.gpus.readings import Gpu
+from nodeagent.gpus.readings import Gpu, Query
 from nodeagent.gpus.severity import Severities, parse_override
 from nodeagent.gpus.verdicts import summary
 from nodeagent.xids.faults import Faults, XidLedger
@@ -19,6 +19,7 @@ AT = "0000:3b:00.0"
 XID = "NVRM: Xid (PCI:0000:3b:00): "
 SXID = "nvidia-nvswitch2: SXid (PCI:0000:0c:00.0): "
 LINK = "XC0 i0 Link 03 (0x1 0x0)"
+LINK_EVENT = XID + "149, NETIR_LINK_EVT Fatal XC0 i0 Link 06 (0x{} 0x00000000)"
 ACTION = XID + "154, GPU recovery action changed from 0x{} (One) to 0x{} (Another)"
 
 
@@ -47,26 +48,8 @@ def test_every_number_has_its_verdict():
     for number in range(1, 200):
         by_verdict[[*verdicts(after(f"{XID}{number}, text")), "application"][0]].append(number)
     assert by_verdict["failed"] == [
-        46,
-        48,
-        54,
-        62,
-        64,
-        74,
-        79,
-        95,
-        110,
-        119,
-        120,
-        136,
-        140,
-        142,
-        143,
-        151,
-        155,
-        156,
-        158,
-        159,
+        *(46, 48, 54, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 142, 143, 151, 155, 156, 158, 159),
+        *(167, 169, 173, 175),
     ]
     assert by_verdict["application"] == [
         *(8, 11, 13, 25, 31, 32, 39, 40, 41, 43, 45, 68, 69, 70, 71, 72, 75, 76, 77, 80, 82, 83, 84, 85, 86),
@@ -87,7 +70,14 @@ def test_every_number_has_its_verdict():
         (XID + f"145, pid=1, name=a, RLW_RXPIPE  Fatal   {LINK}", ["failed"]),
         (XID + f"145, pid=1, name=a, Fatal {LINK}, RLW_RXPIPE Nonfatal {LINK}", ["warning"]),
         (ACTION.format(0, 2), ["failed"]),
+        (ACTION.format(0, 3), ["not-ready"]),
         (ACTION.format(0, 5), ["warning"]),
+        (LINK_EVENT.format("026001c6"), ["warning"]),
+        (LINK_EVENT.format("028001c6"), ["warning"]),
+        (LINK_EVENT.format("025001c6"), ["failed"]),
+        (LINK_EVENT.format("026001c6").replace("_LINK_EVT", "_MFDE_EVT"), ["failed"]),
+        (LINK_EVENT.format("026001c6").replace("149", "145"), ["failed"]),
+        (LINK_EVENT.format("026001c6") + f", NETIR Fatal {LINK}", ["failed"]),
         ("NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.", ["failed"]),
         (
             r"NVRM: The NVIDIA GPU 0000:3b:00.0\x0aNVRM: (PCI ID: 10de:1) has\x0aNVRM: fallen off the bus",
@@ -158,19 +148,58 @@ def test_the_end_of_a_recovery_clears_its_own_gpu_unless_it_was_the_imex_domains
     assert verdicts(after(XID + "119, x", ACTION.format(0, 5), ACTION.format(5, 0))) == ["failed"]
 
 
-def test_nvml_clears_it_only_when_a_request_for_recovery_ends_after_it():
-    def probes(*actions, at=1):
-        for action in actions:
-            faults.see_gpus([Gpu(0, "GPU-a", pci_address=AT, recovery_action=action)], at)
-        return verdicts(faults)
+def probed(faults, *actions, at=1, **readings):
+    for action in actions:
+        faults.see_gpus([Gpu(0, "GPU-a", pci_address=AT, recovery_action=action, **readings)], at)
+    return verdicts(faults)
 
+
+@pytest.mark.parametrize(
+    ("action", "expected"),
+    [(1, []), (2, ["failed"]), (3, ["failed"]), (4, []), (5, ["failed"]), (6, []), (7, ["failed"])],
+)
+def test_only_an_action_that_asks_for_a_reset_proves_one(action, expected):
+    assert verdicts(after(XID + "48, x", ACTION.format(0, action), ACTION.format(action, 0))) == expected
+    assert probed(after(XID + "48, x"), action, 0) == expected
+    assert probed(after(XID + "48, x", ACTION.format(0, action)), action, 0) == expected
+
+
+def test_nvml_clears_it_only_when_a_request_for_a_reset_ends_after_it():
+    faults = after(XID + "120, x")
+    assert probed(faults, 0, 0, None, 5, 0, 1, None) == ["failed"]
+    assert probed(faults, 0) == []
+    probed(after(XID + "120, x", faults=faults), 1)
+    after(XID + "120, x", faults=faults, now=2)
+    assert probed(faults, 1, 0) == ["failed"], "it came again, perhaps after the reset"
+
+
+@pytest.mark.parametrize(("trial", "first"), [(False, "not-ready"), (True, "warning")])
+def test_a_logged_drain_is_left_to_the_next_probe(trial, first):
+    faults = after(ACTION.format(0, 3), faults=new_faults(trial=trial), now=2)
+    assert probed(faults, 0) == [first], "that probe began before it"
+    assert probed(faults, 0, at=3) == []
+
+
+def test_one_gsp_timeout_becomes_a_warning_after_three_clean_probes_in_a_row_and_a_second_does_not():
     faults = after(XID + "119, x")
-    assert probes(0, 0, None, 5, 0, 1, None) == ["failed"]
-    assert probes(0) == []
-    after(XID + "119, x", faults=faults)
-    probes(1)
-    after(XID + "119, x", faults=faults, now=2)
-    assert probes(1, 0) == ["failed"], "it came again, perhaps after the reset"
+    assert probed(faults, 0, 0, 3, 0, 0) == ["failed"]
+    assert probed(faults, 0) == ["warning"]
+    assert probed(after(XID + "119, x", faults=faults), *[0] * 9) == ["failed"]
+
+
+@pytest.mark.parametrize(
+    ("times", "action", "at", "errors", "overrides"),
+    [
+        pytest.param(2, 0, 1, {}, [], id="twice"),
+        pytest.param(1, None, 1, {}, [], id="before driver 565"),
+        pytest.param(1, 0, -1, {}, [], id="probes from before it"),
+        pytest.param(1, 0, 1, {Query.TEMPERATURE: "TIMEOUT"}, [], id="a query fails"),
+        pytest.param(1, 0, 1, {}, ["xid-119=failed"], id="overridden"),
+    ],
+)
+def test_a_gsp_timeout_that_is_not_shown_to_be_survived_stands(times, action, at, errors, overrides):
+    faults = after(*[XID + "119, x"] * times, faults=new_faults(*overrides))
+    assert probed(faults, *[action] * 9, at=at, errors=errors) == ["failed"]
 
 
 def test_another_card_at_the_address_clears_it():

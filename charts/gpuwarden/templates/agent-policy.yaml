@@ -68,7 +68,8 @@ spec:
           (k in variables.liveLabels || !(k in variables.sentLabels)))
     - name: foreignAnnotations
       expression: |-
-        variables.changedAnnotations.filter(k, !(k in ['gpuwarden.dev/gpus', 'gpuwarden.dev/owned-labels']) &&
+        variables.changedAnnotations.filter(k,
+          !(k in ['gpuwarden.dev/gpus', 'gpuwarden.dev/owned-labels', 'gpuwarden.dev/faults', 'gpuwarden.dev/stuck-pauses']) &&
           (k != 'gpuwarden.dev/release' || k in variables.sentAnnotations))
   validations:
     - expression: variables.ownNode == object.metadata.name
