@@ -100,7 +100,7 @@ def _named_in(condition: Json, known: Sequence[Gpu], ledger: XidLedger, now: flo
     named = faults_named(
         condition.get("message", ""), StandingFault(reason, remedy_for(reason), since, boot), known
     )
-    file_has_them = any(fault.fails and fault.failure_id for fault in ledger.faults)
+    file_has_them = any(fault.failure_id for fault in ledger.faults)
     return [each for each in named if each.address or not (_is_logged(each) and file_has_them)]
 
 

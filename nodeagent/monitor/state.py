@@ -21,6 +21,7 @@ from nodeagent.monitor import stored
 from nodeagent.monitor.conditions import (
     Update,
     WantedCondition,
+    find_condition,
     healthy_condition,
     plan_update,
     stuck_condition,
@@ -192,6 +193,8 @@ class AgentState:
         if not self.maintenance.may_write(now):
             return None
         health = self._with_log(self.judge.health)
+        if not health and find_condition(self.node, agent.HEALTHY_CONDITION).get("status") == "False":
+            health = _STARTING  # A release or a reboot has ended it, and the record must say so at once.
         healthy = healthy_condition(health, self._disk_problem()) if health else None
         stuck = {pause: start + skew for pause, start in self.maintenance.stuck(now).items()}
         conditions = [*filter(None, [healthy]), stuck_condition(self.settings.node_name, stuck)]
@@ -206,7 +209,10 @@ class AgentState:
             edited,
         )
         self._published.remember(labels)
-        node, annotations = self.node, self._annotations(has_verdict=healthy is not None)
+        node = self.node
+        annotations: dict[str, str | None] = {agent.RELEASE_ANNOTATION: None}
+        if self._inventory is not None and not self._stored_inventory.is_newer:
+            annotations[agent.INVENTORY_ANNOTATION] = self._inventory
 
         def plan(records: Mapping[str, str | None]) -> Update | None:
             beat = self.settings.heartbeat
@@ -218,13 +224,6 @@ class AgentState:
         faults = self._fault_record(healthy, failure_id, skew, is_writing=bare is not None)
         update = plan({agent.STUCK_PAUSES_ANNOTATION: pauses, **faults})
         return replace(update, fallback=bare) if update and update != bare else update
-
-    def _annotations(self, has_verdict: bool) -> dict[str, str | None]:
-        # A release stays until the condition and the record show it, or a restart would undo it.
-        annotations: dict[str, str | None] = {agent.RELEASE_ANNOTATION: None} if has_verdict else {}
-        if self._inventory is not None and not self._stored_inventory.is_newer:
-            annotations[agent.INVENTORY_ANNOTATION] = self._inventory
-        return annotations
 
     def _fault_record(
         self, condition: WantedCondition | None, failure_id: str, skew: float, is_writing: bool

@@ -208,14 +208,13 @@ class Faults:
     def _twin_of(self, recorded: Fault) -> Fault | None:
         """A condition's message may have named it by its number alone."""
         error = recorded.error
-        alike = (
+        alike = [
             fault
             for fault in self._at(error.address)
-            if fault.fails
-            and fault.error.number == error.number
-            and error.action in (None, fault.error.action)
-        )
-        return self._faults.get(error) or next(alike, None)
+            if fault.error.number == error.number and error.action in (None, fault.error.action)
+        ]
+        grave = [fault for fault in alike if fault.fails or fault.excuse]
+        return self._faults.get(error) or next(iter(grave + list(filter(_is_draining, alike))), None)
 
     def _merged(self, known: Fault, recorded: Fault, mark: int | None) -> Fault:
         is_newer = mark is not None and _is_after(known, mark)

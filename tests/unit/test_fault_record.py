@@ -392,6 +392,10 @@ def test_an_xid_that_the_first_release_recorded_in_an_earlier_boot_is_over(lost)
     assert machine.start().probe().condition["reason"] == "Healthy"
 
 
+def test_drains_for_which_the_first_release_failed_a_node_pass_after_the_upgrade():
+    assert Machine().as_released("drains").start().probe().condition["reason"] == "Healthy"
+
+
 def test_after_a_rollback_in_which_the_node_recovered_the_old_record_fails_nothing(machine):
     healthy = copy.deepcopy(machine.node["status"]), machine.file
     machine.readings[2] = LOST
@@ -407,3 +411,34 @@ def test_after_a_rollback_in_which_another_failure_came_that_one_stands(machine,
     machine.xid(7, "79, x")
     machine.as_released("mixed").lose(*lost)
     assert machine.start().faults == [(1, "GPULost"), (2, "RowRemapFailed"), (3, 48)]
+
+
+@given(
+    st.lists(
+        st.sampled_from([0, 1, 2, "release", "restart", "disk", "file", "log", "time", "probe"]), max_size=25
+    )
+)
+def test_no_course_of_bad_disks_and_restarts_loses_an_xid_undoes_a_release_or_brings_back_an_id(steps):
+    machine, standing, ids = Machine(3).start().probe(), set(), [None]
+    for step in steps:
+        if isinstance(step, int):
+            machine.xid(step, "48, x")
+            standing.add((step, 48))
+        elif step == "release" and standing:
+            machine.release()
+            standing.clear()
+        elif step == "disk":
+            machine.disk_is_full ^= True
+        elif step == "time":
+            machine.now += 900
+        elif step == "probe":
+            machine.probe()
+        else:
+            machine.lose(step)
+            machine.start()
+        failing = {(int(each.error.address[6]), 48) for each in machine.agent.xids.failing}
+        assert failing == standing
+        if (failure := machine.labels.get(FAILURE)) != ids[-1]:
+            assert failure is None or failure not in ids
+            ids.append(failure)
+    assert set(machine.probe().faults) == standing
