@@ -22,6 +22,9 @@ RELEASE_ANNOTATION = "gpuwarden.dev/release"
 
 HEALTHY_CONDITION = "GPUHealthy"
 STUCK_CONDITION = "GPUOperandsStuck"
+# Reasons for a status of Unknown that other components act on.
+STARTING, DRIVER_NOT_READY = "Starting", "DriverNotReady"
+PASSTHROUGH, MAINTENANCE, CONFIDENTIAL = "Passthrough", "Maintenance", "Confidential"
 HEARTBEAT_SECONDS = 300
 # The agent's name in Events and in a Node's `managedFields`.
 COMPONENT = "gpuwarden-agent"

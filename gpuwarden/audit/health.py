@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 
 from gpuconfig.rules import AuditRule
-from gpulabels.agent import HEALTHY_CONDITION, STUCK_CONDITION
+from gpulabels.agent import (
+    CONFIDENTIAL,
+    DRIVER_NOT_READY,
+    HEALTHY_CONDITION,
+    MAINTENANCE,
+    PASSTHROUGH,
+    STARTING,
+    STUCK_CONDITION,
+)
 from gpulabels.managers import Pause
 from gpuwarden.audit.finding import AuditFinding, Findings, finding, warning
 from gpuwarden.fleet.fleet import NodeView, NotChecked
@@ -15,7 +23,9 @@ from gpuwarden.objects.node import SILENT_AFTER, Condition
 from gpuwarden.objects.pod import AGENT_SELECTOR
 
 # The agent keeps away from the GPUs on purpose.
-_NOT_PROBED = ("Passthrough", "Maintenance")
+_NOT_PROBED = (PASSTHROUGH, MAINTENANCE)
+# What the agent says of a node whose driver has yet to come up.
+_BEFORE_THE_DRIVER = (STARTING, DRIVER_NOT_READY, CONFIDENTIAL)
 
 
 def agent_reports(view: NodeView) -> Findings:
@@ -30,7 +40,7 @@ def _health(view: NodeView, health: Condition) -> Iterator[AuditFinding]:
     if health.status == "False":
         yield finding(AuditRule.GPU_UNHEALTHY, view.name, message, _cure_of_failure(view))
     elif health.status != "True" and health.reason not in _NOT_PROBED:
-        if health.reason == "DriverNotReady" and view.service.state is NodeState.STARTING:
+        if health.reason in _BEFORE_THE_DRIVER and view.service.state is NodeState.STARTING:
             return
         command = view.cures.pods_on(view.name, "-n", view.cures.namespace)
         yield warning(AuditRule.GPU_UNHEALTHY, view.name, message, command)

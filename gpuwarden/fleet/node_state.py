@@ -6,7 +6,7 @@ from enum import StrEnum
 from gpuconfig.cluster_policy import may_run, runs, workload_of
 from gpuconfig.outcomes import Severity
 from gpulabels import keys
-from gpulabels.agent import HEALTHY_CONDITION
+from gpulabels.agent import DRIVER_NOT_READY, HEALTHY_CONDITION
 from gpulabels.controller import HARD, OWN_TAINTS, SOFT, STARTUP_TAINT
 from gpulabels.managers import FAILED, MANAGERS, Pause
 from gpulabels.mig import INVALID, published_profiles
@@ -237,6 +237,6 @@ def _last_guess(view: NodeFacts) -> str:
         return "its device plugin has stopped, or calls every GPU unhealthy"
     if view.node.is_managed and view.cluster.operator.is_absent:
         return "the cluster has no GPU Operator"
-    if (health := view.node.conditions.get(HEALTHY_CONDITION)) and health.reason == "DriverNotReady":
+    if (health := view.node.conditions.get(HEALTHY_CONDITION)) and health.reason == DRIVER_NOT_READY:
         return "its agent finds no driver"
     return "no device plugin has registered a GPU"

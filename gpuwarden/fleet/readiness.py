@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuconfig.cluster_policy import may_run, runs, workload_of
 from gpulabels import keys
-from gpulabels.agent import HEALTHY_CONDITION
+from gpulabels.agent import HEALTHY_CONDITION, PASSTHROUGH
 from gpulabels.deploy import paused_keys
 from gpulabels.keys import number_in
 from gpulabels.managers import SUCCESS
@@ -151,5 +151,5 @@ def _health(view: NodeFacts) -> Iterator[str]:
             yield "its agent has not reported"
     elif view.has_silent_agent:
         yield "its agent has fallen silent"
-    elif health.status != "True" and health.reason != "Passthrough":
+    elif health.status != "True" and health.reason != PASSTHROUGH:
         yield f"{HEALTHY_CONDITION} is {health.status}: {health.message}"

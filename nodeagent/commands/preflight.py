@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from gpulabels.preflight import FAILURE_WAIT_VARIABLE, FOREVER, GPU_FAILED, is_wait
-from kubeio.logs import configure_logging, printable, shorten
+from kubeio.logs import configure_logging, printable
 from nodeagent.operand import TERMINATED, Seconds, StateLog, exit_on_sigterm, variable
 from nodeagent.preflight.check import ask_agent, check
 from nodeagent.preflight.outcome import PreflightResult
@@ -82,9 +82,9 @@ def preflight(
     if outcome.result is PreflightResult.HEALTHY:
         log.info(f"the GPUs are healthy: {outcome.message}")
     elif outcome.result is PreflightResult.FAILED:
-        message = _to_owner(node, outcome.message, _AFTER_EXIT)
-        log.error(message)
-        _leave_message(message, termination_log)
+        log.error(_to_owner(node, outcome.message, _AFTER_EXIT))
+        room = _MESSAGE_BYTES - len(_to_owner(node, "", _AFTER_EXIT))
+        _leave_message(_to_owner(node, _fitted(outcome.message, room), _AFTER_EXIT), termination_log)
         raise SystemExit(GPU_FAILED)
     else:
         how = (
@@ -99,7 +99,7 @@ def preflight(
 
 def _to_owner(node: str, failure: str, what_now: str) -> str:
     return (
-        f"a GPU of {node} has failed: {shorten(failure, 500)}. Your job is not to blame, and none of it has "
+        f"a GPU of {node} has failed: {failure}. Your job is not to blame, and none of it has "
         f"run. {what_now} Tell your cluster's administrator which node it is."
     )
 
@@ -112,11 +112,14 @@ def _while_waiting(seconds: float) -> str:
     )
 
 
+def _fitted(message: str, size: int) -> str:
+    return printable(message).encode()[:size].decode(errors="ignore")
+
+
 def _leave_message(message: str, path: str | None) -> None:
     if not path and not _KUBELETS_FILE.exists():  # Not in a pod.
         return
-    text = printable(message).encode()[:_MESSAGE_BYTES].decode(errors="ignore")
     try:
-        Path(path or _KUBELETS_FILE).write_text(text, encoding="utf-8")
+        Path(path or _KUBELETS_FILE).write_text(_fitted(message, _MESSAGE_BYTES), encoding="utf-8")
     except OSError as error:
         log.warning("cannot write the termination message", extra={"cause": str(error)})

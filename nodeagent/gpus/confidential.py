@@ -11,7 +11,6 @@ from typing import Self
 from gpulabels.keys import CC_MODE_STATE, Labels
 from nodeagent.gpus.library import is_validated
 
-CONFIDENTIAL = "Confidential"
 NOT_PROBED = (
     "not probed until nvidia-persistenced has started the GPUs, as a probe could disable a confidential one"
 )

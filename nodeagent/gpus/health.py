@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gpulabels.agent import PASSTHROUGH
 from nodeagent.gpus.census import identity, take_census
 from nodeagent.gpus.held import HeldFailure, HeldFailures
 from nodeagent.gpus.neighbours import findings_among
@@ -11,8 +12,6 @@ from nodeagent.gpus.severity import Severities
 from nodeagent.gpus.signals import GpuFinding, GpuVerdict, driver_findings, slowdowns
 from nodeagent.gpus.sysfs import BusGpu
 from nodeagent.gpus.verdicts import Health, JudgedGpu, Located, is_doubt, summary
-
-PASSTHROUGH = "Passthrough"
 
 # ECC errors and slowdowns come in bursts, and a warning that came and went with each would be a write.
 _LINGERING_PROBES = 10

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from gpulabels.agent import DRIVER_NOT_READY
 from gpulabels.faults import Remedy
 from nodeagent.gpus.readings import CRASHED, HUNG, MISSING, NOT_REACHED, Fabric, Gpu, Probe, Query
 
@@ -106,10 +107,10 @@ def driver_findings(probe: Probe, has_worked: bool = False) -> list[GpuFinding]:
         if finding := _call_failure(query, error, probe.detail):
             findings.append(finding)
         elif query is Query.LIBRARY:
-            findings.append(GpuFinding(GpuVerdict.NOT_READY, "DriverNotReady", probe.detail))
+            findings.append(GpuFinding(GpuVerdict.NOT_READY, DRIVER_NOT_READY, probe.detail))
         elif query in (Query.INIT, Query.COUNT):
             text = _NO_DRIVER.get(error, f"NVML's {query} failed")
-            finding = GpuFinding(GpuVerdict.NOT_READY, "DriverNotReady", f"{text} ({error})")
+            finding = GpuFinding(GpuVerdict.NOT_READY, DRIVER_NOT_READY, f"{text} ({error})")
             findings.append(_failing_in_time(finding) if has_worked and error in _SILENCE else finding)
         else:
             findings.append(_unread(query, error))
@@ -196,7 +197,7 @@ def _errors(gpu: Gpu) -> Iterator[GpuFinding]:
         elif error in _NO_ACCESS:
             yield GpuFinding(GpuVerdict.NOT_READY, "NoPermission", f"this process may not open it ({error})")
         elif error in _NO_DRIVER:
-            yield GpuFinding(GpuVerdict.NOT_READY, "DriverNotReady", f"{_NO_DRIVER[error]} ({error})")
+            yield GpuFinding(GpuVerdict.NOT_READY, DRIVER_NOT_READY, f"{_NO_DRIVER[error]} ({error})")
         else:
             text = f"NVML cannot open it ({error})"
             if error == MISSING:

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpulabels import agent, operands
+from gpulabels.agent import CONFIDENTIAL, PASSTHROUGH
 from gpulabels.faults import STUCK_PAUSES_VERSION, StuckPauses
 from gpulabels.keys import Labels
 from gpulabels.operands import VM_PASSTHROUGH, VM_VGPU
 from kubeio.objects import Json
-from nodeagent.gpus.confidential import CONFIDENTIAL, NOT_PROBED, KeyRisk
+from nodeagent.gpus.confidential import NOT_PROBED, KeyRisk
 from nodeagent.gpus.gfd import is_complete, whole_gpu_values
-from nodeagent.gpus.health import PASSTHROUGH, Judge
+from nodeagent.gpus.health import Judge
 from nodeagent.gpus.readings import Gpu, Probe
 from nodeagent.gpus.severity import Severities
 from nodeagent.gpus.signals import GpuVerdict
@@ -38,7 +39,7 @@ from nodeagent.xids.verdict import combined, with_logged
 _OWN_KEYS = {"product": agent.PRODUCT_LABEL, "count": agent.COUNT_LABEL, "memory": agent.MEMORY_LABEL}
 # Well within the minute for which a preflight check waits.
 _FIRST_PROBE_SECONDS = 20
-_STARTING = Health(GpuVerdict.NOT_READY, "Starting", "no probe has ended yet")
+_STARTING = Health(GpuVerdict.NOT_READY, agent.STARTING, "no probe has ended yet")
 _NO_RISK = KeyRisk()
 
 
@@ -149,7 +150,7 @@ class AgentState:
         if self._workload == VM_PASSTHROUGH:
             self.judge.suspend(PASSTHROUGH, "not probed: this node passes its GPUs through to VMs")
         elif pause := self.maintenance.probes_wait_for(now):
-            self.judge.suspend("Maintenance", f"not probed while the {pause.owner} is at work")
+            self.judge.suspend(agent.MAINTENANCE, f"not probed while the {pause.owner} is at work")
         elif self._workload == VM_VGPU and not vgpu_manager_is_ready:
             self.judge.suspend("VGPUManagerNotReady", "not probed until the vGPU manager is ready")
         elif risk.forbids_probe(self._part("labels")):

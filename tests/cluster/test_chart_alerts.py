@@ -54,12 +54,13 @@ def test_an_agent_that_cannot_write_and_a_certificate_near_its_end(plane, tmp_pa
     account = plane.service_account("gpuwarden-dev", "read-only-agent", read_only)
     with LocalAgent(plane, account, tmp_path) as agent, Webhook(tmp_path, plane.pki) as webhook:
         agent.nvml.write(h100s(1))
+        (agent.folder / "state/xids.new").mkdir(parents=True)
         agent.start()
         values = {"monitoring": EVERYTHING["monitoring"] | {"certificateWarningSeconds": 400_000_000}}
         ports = {"gpuwarden": webhook.port, "gpuwarden-agent": agent.port}
         with Prometheus(tmp_path, render(values | NO_CONTROLLER), ports) as prometheus:
             prometheus.wait_for_scrapes()
-            summaries = prometheus.wait_for("AgentSilent", "CertificateExpiring")
+            summaries = prometheus.wait_for("AgentCannotSave", "AgentSilent", "CertificateExpiring")
     assert "pod-1" in summaries["GpuwardenCertificateExpiring"]
 
 

@@ -159,8 +159,8 @@ def may(client, patch, node="gpu-1"):
 @pytest.mark.parametrize(
     ("settings", "allowed"),
     [
-        ({"quarantine": {"mode": "enforce"}}, [CLOSE]),
-        ({"quarantine": {"mode": "enforce", "method": "cordon"}}, [CLOSE, CORDON]),
+        ({"quarantine": {"mode": "enforce", "method": "taint"}}, [CLOSE]),
+        ({"quarantine": {"mode": "enforce"}}, [CLOSE, CORDON]),
         ({"pauses": {"mode": "enforce"}}, [LIFT]),
         ({"startup": {"mode": "enforce"}}, [OPEN]),
     ],

@@ -68,7 +68,7 @@ class TestDefaults:
             ("configmaps", "get list watch"),
             ("clusterpolicies.nvidia.com", "list watch"),
             ("limitranges", "list watch"),
-            ("nodes", "list watch"),
+            ("jobs.batch", "get"),
             ("pods", "list"),
             ("resourceclaims.resource.k8s.io", "get"),
             ("resourceclaimtemplates.resource.k8s.io", "get"),

@@ -208,13 +208,12 @@ def test_two_releases_with_the_longest_names_share_no_object():
     assert max(len(name) for kind, name in first if kind == "Service") <= 63
 
 
-PREFLIGHTS_READS = {"limitranges", "resourceclaims", "resourceclaimtemplates", "deviceclasses", "nodes"}
+PREFLIGHTS_READS = {"limitranges", "resourceclaims", "resourceclaimtemplates", "deviceclasses", "jobs"}
 
 
 @pytest.mark.parametrize(
     ("values", "lost"),
     [
-        ({"injection": {"avoidFailedNodes": False}}, {"nodes"}),
         ({"rules": {"inject-preflight": False}}, PREFLIGHTS_READS),
         ({"agent": {"enabled": False}}, PREFLIGHTS_READS),
         ({"nodeWebhooks": {"policy": False}}, {"pods"}),

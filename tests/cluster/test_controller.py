@@ -248,7 +248,8 @@ def test_no_new_pod_lands_on_a_failed_node_while_running_pods_stay_and_operands_
     for node in ("failing", "healthy"):
         site.add(node, "True", {"which": node})
     site.admin.create(DAEMON_SETS, daemon_set("device-plugin", TOLERANT[:1]))
-    with scheduling(site.plane), LocalController(site.plane, ENFORCING) as controller:
+    values = enforcing(quarantine=QUICK | {"method": "taint"})
+    with scheduling(site.plane), LocalController(site.plane, values) as controller:
         earlier = placed(site.plane, "jobs", job(**pinned))
         site.report("failing", "False")
 

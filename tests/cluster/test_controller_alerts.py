@@ -22,7 +22,10 @@ MAY_PATCH = {
 
 
 def test_each_alert_fires_for_its_cause_and_none_without(own_plane, tmp_path):
-    site, values = Site(own_plane), enforcing(quarantine={"afterSeconds": 0, "maxNodes": 2})
+    site, values = (
+        Site(own_plane),
+        enforcing(quarantine={"afterSeconds": 0, "maxNodes": 2, "method": "taint"}),
+    )
     values["controller"]["enabled"] = True
     site.add("serving")
     objects = render(EVERYTHING | values | {"webhook": {"enabled": False}, "agent": {"enabled": False}})

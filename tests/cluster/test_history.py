@@ -250,13 +250,16 @@ def test_with_events_off_a_change_is_still_logged(plane, tmp_path):
     assert events(plane, node) == []
 
 
-def test_a_refused_event_is_counted_and_its_cause_logged_once(plane, tmp_path):
-    with Webhook(
-        tmp_path, plane.pki, kubeconfig=plane.service_account("gpuwarden-dev", "no-events")
-    ) as webhook:
+def test_a_forbidden_event_waits_for_its_right_and_its_cause_is_logged_once(plane, tmp_path):
+    account = plane.service_account("gpuwarden-dev", "no-events")
+    with Webhook(tmp_path, plane.pki, kubeconfig=account) as webhook:
         for node in ("a", "b", "c"):
             change(webhook, node)
-        wait_until(lambda: webhook.metric("gpuwarden_events_total", result="refused") == 3, "three refusals")
+        wait_until(lambda: "cannot record an Event" in webhook.process.output(), "the refusal")
+        plane.service_account(
+            "gpuwarden-dev", "no-events", [{"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}]
+        )
+        wait_until(lambda: webhook.metric("gpuwarden_events_total", result="sent") == 3, "three Events")
         assert webhook.process.output().count("cannot record an Event") == 1
 
 

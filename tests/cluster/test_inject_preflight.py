@@ -79,6 +79,7 @@ def test_the_container(plane, team):
                 "name": "POD_NAMESPACE",
                 "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}},
             },
+            {"name": "GPUWARDEN_FAILURE_WAIT_SECONDS", "value": "forever"},
         ],
         "resources": {},
         "securityContext": {

@@ -56,13 +56,18 @@ def test_healthy_passes_without_a_proxy_or_a_heavy_import(pod):
 def test_a_failure_exits_42_and_names_the_gpu(pod):
     with answering(verdict("failed", LOST)) as url:
         assert pod.preflight(url).exit_code() == 42
-    assert pod.termination_log.read_text() == f"a GPU of gpu-1 has failed: {LOST}"
+    assert pod.termination_log.read_text() == (
+        f"a GPU of gpu-1 has failed: {LOST}. Your job is not to blame, and none of it has run. Run it "
+        "again: a Job whose podFailurePolicy ignores exit code 42 does that without using a retry. Tell your "
+        "cluster's administrator which node it is."
+    )
 
 
 def test_a_long_message_keeps_its_start_and_stays_text(pod):
     with answering(verdict("failed", "GPU 0\x1b[2J\n" + "é" * 5000)) as url:
         assert pod.preflight(url).exit_code() == 42
     assert pod.termination_log.read_text().startswith(r"a GPU of gpu-1 has failed: GPU 0\x1b[2J\né")
+    assert pod.termination_log.read_text().endswith("which node it is.")
     assert pod.termination_log.stat().st_size <= 1024
 
 

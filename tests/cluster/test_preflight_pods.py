@@ -108,7 +108,7 @@ def test_the_check_stops_one_pod_and_passes_its_neighbour(agent, tmp_path):
 
     with kubelet(agent.kubelet_socket, lambda _: LIST):
         code, message = check("on-the-xid")
-        assert code == 42 and "Xid 48" in message and "stopped because it holds GPU 1 (" in message
+        assert code == 42 and "Xid 48" in message and "this pod because it holds GPU 1 (" in message
         code, message = check("neighbour")
         assert code == 0 and message.startswith("passing on a failed node, as it holds only GPU 0,")
         wait_until(lambda: preflight(agent.url, tmp_path)[0] == 42, "a check without a pod's name to stop")

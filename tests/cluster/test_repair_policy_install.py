@@ -24,7 +24,13 @@ from tests.support.doctor import VALUES, examine, furnish, operator
 DCGM = "nvidia.com/gpu.deploy.dcgm"
 GROUP = "admissionregistration.k8s.io"
 STABLE, BETA = ([f"{GROUP}/{version}/MutatingAdmissionPolicy"] for version in ("v1", "v1beta1"))
-REPAIR_RULES = ("operator-opt-out", "manager-opt-out", "manager-unset-label", "manager-own-pause")
+REPAIR_RULES = (
+    "operator-opt-out",
+    "manager-opt-out",
+    "manager-unset-label",
+    "manager-own-pause",
+    "closed-node-uncordon",
+)
 PATIENT_GUARD = VALUES | {"nodeWebhooks": {"timeoutSeconds": 30}, "podWebhooks": {"timeoutSeconds": 30}}
 
 

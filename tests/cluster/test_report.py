@@ -213,7 +213,7 @@ def test_it_finds_the_namespace_or_says_why_not(own_plane, namespace):
 @pytest.mark.parametrize("flag", ["--since=31d", "--since=7", "--since=-1d", "--since=", "--namespace=a/b"])
 def test_a_bad_flag_is_refused_by_name(flag):
     result = run("unused", "report", flag)
-    assert result.exit_code == 2 and f"{flag.partition('=')[0]}'" in result.stderr
+    assert result.exit_code == 2 and flag.partition("=")[0] in result.stderr.splitlines()[-1]
 
 
 def test_with_counts_off_there_is_no_config_map(own_plane, namespace):

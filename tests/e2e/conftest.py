@@ -27,7 +27,7 @@ RESTART_KUBELET = (
     os.environ.get("E2E_RESTART_KUBELET") or """sh -c 'docker exec "$0" systemctl restart kubelet'"""
 )
 
-RELEASED = "66fb5c4"
+RELEASED = "367a5a1"
 ACCOUNTS = (
     "gpu-operator",
     "nvidia-device-plugin",

@@ -42,6 +42,13 @@
   annotations:
     summary: The agent of {{ $node }} is down, or cannot write its node.
     description: The node's GPU conditions and labels are not being kept current. Read the agent's log.
+- alert: GpuwardenAgentCannotSave
+  expr: min by (node) (gpuwarden_agent_state_saved{ {{- $job -}} }) == 0
+  for: 10m
+  labels: {severity: warning}
+  annotations:
+    summary: The agent of {{ $node }} cannot save its state.
+    description: The node's condition GPUHealthy names the file and the cause, which is most often a full disk.
 {{- end }}
 
 {{- define "gpuwarden.alerts.webhook" }}
