@@ -49,7 +49,8 @@ def offer_of(config_map: Json) -> Offer:
 
 def _parse(keys: tuple[str, ...], lists: str, texts: Mapping[str, str]) -> Offer:
     try:
-        document = next(iter(load_documents(lists.encode(errors="replace"))), None)
+        # As NVIDIA's managers read it.
+        document = next(iter(load_documents(lists.encode(errors="replace"), last_key_wins=True)), None)
     except DocumentError:
         document = None
     mig, vgpu = (mapping(document, name) for name in _MANAGER_LISTS)

@@ -42,10 +42,9 @@ class PluginConfig:
 @lru_cache(maxsize=64)
 def read_plugin_config(text: str) -> PluginConfig:
     try:
-        config = next(iter(load_documents(text.encode(errors="replace"))), None) or {}
+        config = next(iter(load_documents(text.encode(errors="replace"), last_key_wins=True)), None) or {}
     except DocumentError as error:
-        # The plugin takes the last of two equal keys.
-        return PluginConfig() if "appears twice" in str(error) else PluginConfig(rejected=f"it is {error}")
+        return PluginConfig(rejected=f"it is {error}")
     if rejected := next(_rejections(config), ""):
         return PluginConfig(rejected=rejected)
     used = dig(config, "sharing", "mps") or dig(config, "sharing", "timeSlicing")

@@ -17,7 +17,7 @@ class GuardRule(Rule):
     OPERATOR_UPGRADE = ("operator-stale-upgrade", _DENIED, None,
         "Starts an upgrade that is under way")
     OPERATOR_OPT_OUT = ("operator-opt-out", _REPAIRED, None,
-        "Deletes a `false`, which its next pass would turn into `true`")
+        "Deletes a `false` or a word of yours, which its next pass would turn into `true`")
     MANAGER_OPT_OUT = ("manager-opt-out", _REPAIRED, None,
         "Changes a `false`")
     MANAGER_UNSET = ("manager-unset-label", _REPAIRED, None,
@@ -54,7 +54,9 @@ class PolicyRule(Rule):
     OPERAND_ON_IN_CHANGE = ("operand-on-in-change", _WARNED, None,
         "Switches an operand on while a manager waits for that kind of pod to go")
     NODE_BUSY = ("node-busy", _WARNED, None,
-        "Reconfigures the GPUs, or switches the driver off, under running GPU pods")
+        "Reconfigures the GPUs or how they are handed out, or stops the driver, under running GPU pods")
+    MIG_CONFIG_REMOVED = ("mig-config-removed", _WARNED, None,
+        "Removes `mig.config` from a node whose GPUs are split, so that the operator wipes the layout")
     CONFIG_MAP_UNUSABLE = ("config-map-unusable", _WARNED, _FAULT,
         "Starts an operand whose ConfigMap is missing, or holds no usable list")
     CONFIG_DEFAULT_UNKNOWN = ("config-default-unknown", _WARNED, _FAULT,
@@ -90,6 +92,8 @@ class AuditRule(Rule):
         "A node offers none of its GPUs, or fewer than it has")
     UPGRADE_STALLED = ("upgrade-stalled", None, _FAULT,
         "A driver upgrade cannot go on. A warning while it waits for a job, as it was told to")
+    GPUS_OFFERED_TWICE = ("gpus-offered-twice", None, _FAULT,
+        "The device plugin offers GPUs that pods hold through DRA, or the other way round")
     CONFIG_NOT_APPLIED = ("config-not-applied", None, _FAULT,
         "A node offers other resources than its MIG layout gives")
     CLUSTER_POLICY_NOT_READY = ("cluster-policy-not-ready", None, _FAULT,

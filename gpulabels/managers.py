@@ -9,6 +9,7 @@ from gpulabels.keys import DRA_OPERANDS, Labels
 
 FAILED = "failed"
 SUCCESS = "success"
+OPERATORS_FIELD_MANAGER = "gpu-operator"
 
 
 class Pause(StrEnum):
@@ -32,6 +33,8 @@ class Manager:
     name: str
     """In the config and in metrics."""
     title: str
+    field_manager: str
+    """Its name in a Node's `managedFields`."""
     accounts: tuple[str, ...]
     """Its service accounts in the operator's namespace. `*` stands for any characters."""
     hosts: tuple[str, ...]
@@ -64,17 +67,17 @@ _ABOVE_THE_DRIVER = ("operator-validator", "container-toolkit", "mig-manager", "
 # fmt: off
 MANAGERS: Mapping[Pause, Manager] = {
     Pause.MIG: Manager(
-        "mig-manager", "MIG manager", ("nvidia-mig-manager",), ("mig-manager",),
+        "mig-manager", "MIG manager", "nvidia-mig-manager", ("nvidia-mig-manager",), ("mig-manager",),
         _OF_CONTAINERS, keys.MIG_CONFIG, keys.MIG_CONFIG_STATE, *_STATES),
     Pause.VGPU: Manager(
-        "vgpu-device-manager", "vGPU device manager", ("nvidia-vgpu-device-manager",),
+        "vgpu-device-manager", "vGPU device manager", "nvidia-k8s-vgpu-dm", ("nvidia-vgpu-device-manager",),
         ("vgpu-device-manager",), _OF_VMS, keys.VGPU_CONFIG, keys.VGPU_CONFIG_STATE, *_STATES,
         is_fragile=True),
     Pause.CC: Manager(
-        "cc-manager", "CC manager", ("nvidia-cc-manager",), ("cc-manager",),
+        "cc-manager", "CC manager", "OpenAPI-Generator", ("nvidia-cc-manager",), ("cc-manager",),
         (*_OF_VMS, "vgpu-device-manager"), keys.CC_MODE, keys.CC_MODE_STATE, is_fragile=True),
     Pause.DRIVER: Manager(
-        "driver-manager", "driver manager",
+        "driver-manager", "driver manager", "driver-manager",
         ("nvidia-driver", "nvidia-vgpu-manager", "nvidia-vfio-manager",
          "nvidia-gpu-driver-*", "nvidia-vgpu-driver-*", "nvidia-vgpu-manager-*"),
         ("driver", "vgpu-manager", "vfio-manager"),

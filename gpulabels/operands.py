@@ -34,6 +34,8 @@ OPERANDS = (*WORKLOAD_OPERANDS, "client", "nvsm")
 # `false` here makes the operator remove the node's other deploy labels.
 ALL_OPERANDS = deploy_key("operands")
 PRE_INSTALLED = "pre-installed"
+# The label by which NVIDIA's guide has the DRA driver's own chart select its nodes.
+_DRA_OF_ITS_OWN_CHART = "nvidia.com/dra-kubelet-plugin"
 
 # The operands whose first init container waits for a file that this validator writes.
 WAITERS_OF: Mapping[str, tuple[str, ...]] = {
@@ -53,3 +55,7 @@ def setting_of(labels: Labels, operand: str) -> str:
 def is_on(labels: Labels, operand: str) -> bool:
     """The operand runs, or will once its pauses are lifted."""
     return setting_of(labels, operand) == "true"
+
+
+def has_dra_driver(labels: Labels) -> bool:
+    return is_on(labels, "dra-driver") or labels.get(_DRA_OF_ITS_OWN_CHART) == "true"

@@ -15,17 +15,17 @@ from webhook.findings import Verdict
 from webhook.hooks import Hook
 from webhook.response import encode_response
 from webhook.review import BadReviewError, Request, parse_review
-from webhook.telemetry import BAD_REQUESTS, record_review, start_series
+from webhook.telemetry import BAD_REQUESTS, count_review, log_review, start_series
 
 _JSON = "application/json"
 
-OnReview = Callable[[Request, Verdict], None]
+OnReview = Callable[[str, Request, Verdict], None]
 
 
 def create_app(
     hooks: Mapping[str, Hook],
     is_ready: Callable[[], bool] = lambda: True,
-    on_review: OnReview = lambda _request, _verdict: None,
+    on_review: OnReview = lambda route, request, verdict: count_review(route, verdict, bool(request.dry_run)),
 ) -> Flask:
     start_series({route: hook.kind for route, hook in hooks.items()})
     app = Flask(__name__, static_folder=None)
@@ -78,8 +78,8 @@ def _review(route: str, hook: Hook, on_review: OnReview, environ: WSGIEnvironmen
         except BadReviewError as error:
             raise BadRequest(str(error)) from error
         answer = encode_response(review.uid, verdict)
-    on_review(review, verdict)
-    record_review(route, review, verdict, time.perf_counter() - started)
+    on_review(route, review, verdict)
+    log_review(route, review, verdict, time.perf_counter() - started)
     return answer
 
 

@@ -1,7 +1,7 @@
 """What rules return, and how the configured actions turn that into one verdict."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuconfig.outcomes import Action, Outcome
@@ -19,6 +19,8 @@ class Finding:
     message: str
     change: Change | None = None
     patch: tuple[PatchOperation, ...] = ()
+    public: str = ""
+    """The message without the names of tenants' pods, if it has any."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,9 @@ class Ruling:
         held_back = self.outcome is not self.finding.enforced
         note = f" (not enforced; would be {self.finding.enforced})" if held_back else ""
         return printable(f"[{self.finding.rule}]{note} {self.finding.message}")
+
+    def saying(self, message: str) -> "Ruling":
+        return replace(self, finding=replace(self.finding, message=message))
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,8 +13,9 @@ from webhook.findings import Finding, Ruling, Verdict
 from webhook.guard.hook import guard_node
 from webhook.inject.facts import NO_FACTS, Facts
 from webhook.inject.hook import inject_pod
+from webhook.inject.vgpu import extra_variables
 from webhook.policy.hook import GpuPodsOn, validate_node
-from webhook.review import BadReviewError, Request
+from webhook.review import BadReviewError, IsReal, Request
 from webhook.watches.catalog import CatalogCache
 from webhook.watches.limit_ranges import LimitRanges
 
@@ -51,23 +52,30 @@ def build_hooks(
     catalog: CatalogCache | None = None,
     facts: Facts = NO_FACTS,
     gpu_pods_on: GpuPodsOn | None = None,
+    is_real: IsReal = lambda _request, _spent: True,
 ) -> dict[str, Hook]:
     catalog = catalog or CatalogCache(config.operator_namespace, config.reread_seconds)
     limit_ranges = limit_ranges or LimitRanges()
-    facts = replace(facts, policy_spec=partial(_policy_spec, catalog))
+
+    def mutate_pod(request: Request) -> Verdict:
+        policy_spec = partial(_policy_spec, catalog, partial(is_real, request, 0))
+        return inject_pod(request, config, limit_ranges, replace(facts, policy_spec=policy_spec))
+
     return {
         MUTATE_NODES: Hook("Node", partial(guard_node, config=config)),
         VALIDATE_NODES: Hook(
-            "Node", partial(validate_node, config=config, cache=catalog, gpu_pods_on=gpu_pods_on)
+            "Node",
+            partial(validate_node, config=config, cache=catalog, gpu_pods_on=gpu_pods_on, is_real=is_real),
         ),
-        MUTATE_PODS: Hook("Pod", partial(inject_pod, config=config, limit_ranges=limit_ranges, facts=facts)),
+        MUTATE_PODS: Hook("Pod", mutate_pod),
     }
 
 
-def _policy_spec(catalog: CatalogCache) -> Json:
+def _policy_spec(catalog: CatalogCache, is_real: Callable[[], bool]) -> Json:
     """A pod keeps what it is created with, so a replica that has only just started reads it now."""
     policy = catalog.with_fresh(lambda fresh: fresh.policy) if catalog.is_cold else catalog.cached().policy
-    return policy.spec if policy else {}
+    # Its variables go into the patch, and so to the caller.
+    return policy.spec if policy and extra_variables({}, policy.spec) and is_real() else {}
 
 
 def route_of(request: Request, config: Config) -> str:

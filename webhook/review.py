@@ -1,5 +1,6 @@
 """Bytes to a typed request. Only the fields that the rules read are decoded; the rest is skipped."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import msgspec
@@ -33,6 +34,7 @@ class Metadata(Struct, frozen=True, rename="camel"):
 class Object(Struct, frozen=True):
     metadata: Metadata = field(default_factory=Metadata)
     spec: Raw = _NULL
+    status: Raw = _NULL
 
 
 class ReviewedKind(Struct, frozen=True):
@@ -65,6 +67,10 @@ class Request(Struct, frozen=True, rename="camel"):
         """The object's name. A pod that a controller creates has only the start of one."""
         metadata = self.object.metadata if self.object else Metadata()
         return self.name or metadata.name or metadata.generate_name
+
+
+IsReal = Callable[[Request, float], bool]
+"""Given the seconds that a review has taken: whether it is proven to come from the API server."""
 
 
 class _Review(Struct, frozen=True, rename="camel"):

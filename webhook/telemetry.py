@@ -47,18 +47,21 @@ def start_series(kind_by_route: Mapping[str, str]) -> None:
         BAD_REQUESTS.labels(code)
 
 
-def record_review(route: str, request: Request, verdict: Verdict, seconds: float) -> None:
-    LATENCY.labels(route).observe(seconds)
+def count_review(route: str, verdict: Verdict, is_dry_run: bool) -> None:
     REVIEWS.labels(route, verdict.writer, verdict.outcome).inc()
-    if not verdict.rulings:
-        return
     for rule, outcome in {(ruling.finding.rule, ruling.outcome) for ruling in verdict.rulings}:
         FINDINGS.labels(verdict.writer, rule, outcome).inc()
-    if not request.dry_run:
+    if not is_dry_run:
         warned = (ruling.finding for ruling in verdict.having(Outcome.WARNED))
         for rule, enforced in {(each.rule, each.enforced) for each in warned}:
             if enforced is not Outcome.WARNED:
                 HELD_BACK.labels(verdict.writer, rule, enforced).inc()
+
+
+def log_review(route: str, request: Request, verdict: Verdict, seconds: float) -> None:
+    LATENCY.labels(route).observe(seconds)
+    if not verdict.rulings:
+        return
     subject = "/".join(filter(None, [request.namespace, request.subject]))
     log.info(
         verdict.outcome,

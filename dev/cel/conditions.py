@@ -81,7 +81,7 @@ _MAY_NEED_REPAIR = cel(
     """
     $uncordons ? true :
     own == '' ?
-      $live_deploy.exists(k, live[k] == 'false' && !(k in sent)) :
+      $live_deploy.exists(k, !(k in sent) && !(live[k] in ['true', ''])) :
     own == $VGPU_PAUSE ||
     $manager_strays
     """,

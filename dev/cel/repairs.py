@@ -138,7 +138,8 @@ _REPAIRS = (
         cel("""
             variables.changed.transformMapEntry(i, k, {k:
               variables.own == '' ?
-                (variables.live[?k].orValue('') == 'false' && !(k in variables.sent) ?
+                (!(k in variables.sent) &&
+                  (variables.live[k] == 'false' || variables.settings[?k].orValue('true') != 'true') ?
                   $OPERATOR_OPT_OUT : '') :
               variables.live[?k].orValue('') == 'false' ? $MANAGER_OPT_OUT :
               variables.own == $DRIVER_PAUSE && k == $DRIVER_KEY &&

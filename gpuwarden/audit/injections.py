@@ -18,6 +18,7 @@ from gpuwarden.objects.pod import OperandPod
 from gpuwarden.objects.pod_spec import Shape
 from webhook.inject.hook import UNREADABLE_ERRORS, is_left_alone, is_operand
 from webhook.inject.pod import Pod
+from webhook.inject.record import INJECTED_ANNOTATION
 from webhook.review import Object
 
 _LONGER_THAN_A_CHECK = timedelta(seconds=10)
@@ -40,12 +41,21 @@ def injections(fleet: Fleet) -> Findings:
     if "operator_namespace" not in config.model_fields_set:
         config = config.model_copy(update={"operator_namespace": fleet.cluster.cures.namespace})
     drift_of = cache(lambda namespace, shape: _drift_of(_decoded(namespace, shape), config, fleet))
+    shapes = {pod.shape for pod in fleet.injections.pods if pod.shape}
+    is_installed = fleet.injections.config is not None or any(
+        INJECTED_ANNOTATION.encode() in shape.json for shape in shapes
+    )
     for pod in fleet.injections.pods:
         # A manifest without a namespace is no pod yet.
         is_active = pod.namespace and not (pod.is_terminating or pod.has_ended)
         if is_active and (not fleet.selector or pod.node in nodes):
             try:
-                yield from _findings(pod, drift_of(pod.namespace, pod.shape), fleet)
+                found = drift_of(pod.namespace, pod.shape)
+                # A namespace that asks for preflight counts on the webhook, whether or not it is there.
+                if found and found.missed and not (is_installed or found.is_users):
+                    yield NotChecked("missed injections", "no gpuwarden webhook was found")
+                elif found:
+                    yield from _findings(pod, found, fleet)
             except (*UNREADABLE_ERRORS, ValueError) as error:
                 yield NotChecked(f"the pod {pod.namespace}/{pod.name}", str(error))
 
@@ -69,9 +79,7 @@ def _drift_of(pod: Pod, config: Config, fleet: Fleet) -> _Drift | None:
     )
 
 
-def _findings(pod: OperandPod, found: _Drift | None, fleet: Fleet) -> Findings:
-    if found is None:
-        return
+def _findings(pod: OperandPod, found: _Drift, fleet: Fleet) -> Findings:
     name = f"{pod.namespace}/{pod.name}"
     if failure := _pull_failure(pod):
         caution, restart = _restart(pod, found, fleet)

@@ -4,7 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuconfig.outcomes import Action, Severity
-from gpuwarden.audit import changes, health, injections, labels, mig, operands, operator, taints, upgrades
+from gpuwarden.audit import (
+    allocators,
+    changes,
+    health,
+    injections,
+    labels,
+    mig,
+    operands,
+    operator,
+    taints,
+    upgrades,
+)
 from gpuwarden.audit.finding import AuditFinding, Findings
 from gpuwarden.fleet.fleet import Fleet, NodeView, NotChecked
 from gpuwarden.fleet.node_state import NodeState, Service
@@ -24,6 +35,7 @@ NODE_CHECKS: Sequence[Check] = (
         _on_each_node, (mig.layout_in_effect, operator.node_of_the_operator, operator.labels_without_operator)
     ),
     *map(_on_each_node, (injections.pods_on_failed_node, taints.left_to_people, taints.unattended_closure)),
+    _on_each_node(allocators.offered_twice),
     upgrades.upgrades,
     taints.taints_on_nodes,
 )

@@ -90,16 +90,16 @@ def _by_workloads(view: NodeView) -> Blocked | None:
         jobs = _awaited(pods, str(dig(settings, "waitForCompletion", "podSelector") or ""))
         what = f"it waits for the jobs {named(jobs)} to end"
         return (warning, "it waits for jobs to end", what, command) if jobs else None
-    leaving = [pod for pod in pods if not pod.is_daemon and (pod.uses_gpus or state == DRAINS)]
-    for budget in view.cluster.budgets if leaving else ():
-        if held := [
+    leaving = [pod for pod in pods if not pod.is_daemon and (pod.allocator or state == DRAINS)]
+    if budget := next((each for pod in leaving for each in view.cluster.budgets.of(pod)), None):
+        held = [
             pod
             for pod in leaving
             if pod.namespace == budget.namespace and selects(budget.selector, pod.labels)
-        ]:
-            brief = f"the disruption budget {budget.namespace}/{budget.name} allows no eviction"
-            command = view.cures.kubectl("describe", "pdb", "-n", budget.namespace, budget.name)
-            return finding, brief, f"{brief} of {named(held)}", command
+        ]
+        brief = f"the disruption budget {budget.namespace}/{budget.name} allows no eviction"
+        command = view.cures.kubectl("describe", "pdb", "-n", budget.namespace, budget.name)
+        return finding, brief, f"{brief} of {named(held)}", command
     what = f"it waits for the pods {named(leaving)} to leave"
     return (warning, "it waits for pods to leave", what, command) if leaving else None
 
@@ -121,7 +121,7 @@ def _awaited(pods: Sequence[Workload], selector: str) -> list[Workload]:
     except SelectorError:
         selector = ""
     return [
-        pod for pod in pods if (is_selected(pod.labels) if selector else pod.uses_gpus and not pod.is_daemon)
+        pod for pod in pods if (is_selected(pod.labels) if selector else pod.allocator and not pod.is_daemon)
     ]
 
 

@@ -20,6 +20,7 @@ from webhook.watches.claims import ClaimReader
 from webhook.watches.jobs import Jobs
 from webhook.watches.limit_ranges import LimitRanges
 from webhook.watches.node_pods import NodePods
+from webhook.watches.proofs import Proofs
 
 
 @click.command()
@@ -34,8 +35,9 @@ def serve(host: str, port: int, certificates: Certificates, config: Config, name
     limit_ranges, claims = LimitRanges(), ClaimReader(config.reread_seconds)
     jobs, agents = Jobs(config.reread_seconds), AgentService(config.injection.agent_url)
     node_pods = NodePods(config.reread_seconds)
-    recorder = Recorder(config.recording, namespace)
-    after_fork = [recorder.start, catalog.start, node_pods.start]
+    proofs = Proofs(config.reread_seconds)
+    recorder = Recorder(config.recording, namespace, proofs)
+    after_fork = [proofs.start, recorder.start, catalog.start, node_pods.start]
     # The chart grants the right to each of these only while it is needed.
     if config.action_of(Injection.PREFLIGHT) is not Action.OFF:
         after_fork += [limit_ranges.start, claims.start, jobs.start, agents.start]
@@ -45,6 +47,7 @@ def serve(host: str, port: int, certificates: Certificates, config: Config, name
         catalog=catalog,
         facts=Facts(jobs.failure_rules, agents.address, finder=claims.finder),
         gpu_pods_on=node_pods.gpu_pods_on,
+        is_real=proofs.is_real,
     )
     app = create_app(answering_probes(hooks, config), certificates.is_ready, recorder.note)
     run_server(app, host, port, certificates, after_fork, recorder.finish)

@@ -34,6 +34,7 @@ class Cache:
         self._unanswered: dict[str, list[Act]] = {}
         self._landed: list[Act] = []
         self._with_record: dict[str, Node] = {}
+        self._memories: dict[str, dict[str, Any]] = {feature.name: {} for feature in FEATURES}
         self._gpu_nodes: set[str] = set()
         self._troubled: set[str] = set()
         self.observed: dict[str, ObservedNode] = {}
@@ -61,6 +62,9 @@ class Cache:
         self._records[resource] = {}
         for name, record in records.items():
             self.put(resource, name, record, now)
+        for memories in self._memories.values() if resource is NODES else ():
+            for name in memories.keys() - records.keys():
+                del memories[name]
         if resource is POLICIES and not records:
             self.policy = None
 
@@ -78,6 +82,7 @@ class Cache:
         if record is not None and (resource is not NODES or record.is_gpu_node or _has_our_mark(record)):
             records[name] = record
         if resource is NODES:
+            self._remember(name, old, records.get(name), now)
             self._index_node(name, records.get(name), now)
         elif resource is PODS:
             self._index_pod(name, old, record, now)
@@ -111,6 +116,12 @@ class Cache:
         landed, self._landed = self._landed, []
         return landed
 
+    def _remember(self, name: str, old: Node | None, node: Node | None, now: Now) -> None:
+        for feature in FEATURES:
+            kept = self._memories[feature.name].pop(name, None)
+            if node and (kept := feature.remembers(kept, old, node, now)):
+                self._memories[feature.name][name] = kept
+
     def _index_node(self, name: str, node: Node | None, now: Now) -> None:
         tries = self._unanswered.get(name, [])
         if tries and (node is None or node.version != tries[-1].node.version):
@@ -119,7 +130,10 @@ class Cache:
         self._with_record.pop(name, None)
         if node and RECORD_ANNOTATION in node.annotations:
             self._with_record[name] = node
-        (self._troubled.add if node and _is_troubled(node) else self._troubled.discard)(name)
+        is_remembered = any(name in each for each in self._memories.values())
+        (self._troubled.add if node and (is_remembered or _is_troubled(node)) else self._troubled.discard)(
+            name
+        )
         # A change's 30 minutes count from its start, and not from a failure that comes later.
         if node and (name in self._troubled or is_in_fragile_change(node.labels)):
             self.observed[name] = sight(self.observed.get(name), node, self._pods(name), self.policy, now)
@@ -172,6 +186,7 @@ class Cache:
             self._sent,
             list(filter(self._may_yet_land, self._sent)),
             self._refusals,
+            self._memories,
         )
 
     def _may_yet_land(self, sent: Sent) -> bool:

@@ -39,6 +39,8 @@ class Situation:
     may_yet_land: Sequence[Sent]
     """Those of them whose node has not been seen to change since."""
     refusals: Mapping[str, Refusal]
+    memories: Mapping[str, Mapping[str, Any]]
+    """By feature and then by node, what `Feature.remembers` has returned."""
 
     @property
     def settings(self) -> ControllerSettings:
@@ -60,12 +62,13 @@ class Gauge(NamedTuple):
     counts: Mapping[Any, float] | float
     """By the value of its one label, or by a tuple of them."""
     labels: Mapping[str, Iterable[str]] = {}
+    """With the values whose series start at 0."""
 
 
 @dataclass(frozen=True)
 class Feature:
     name: str
-    """Of its section in the config."""
+    """Of its section in the config. One without acts has no section and no mode, and is always on."""
     acts: Sequence[ActKind]
     waits: Sequence[Wait]
     concerns: Callable[[Node], bool]
@@ -73,3 +76,8 @@ class Feature:
     steps: Callable[[ObservedNode, Situation], Iterable[Step | None]]
     allowances: Mapping[ActKind, Callable[[Situation], Allowance]] = field(default_factory=dict)
     gauges: Callable[[Situation], Iterable[Gauge]] = lambda _situation: ()
+    remembers: Callable[[Any, Node | None, Node, Now], Any] = lambda *_: None
+    """What it keeps of a node, from what it kept and the node before and after one write.
+
+    The node before is None if writes may have been missed. A node of which it keeps something concerns it.
+    """

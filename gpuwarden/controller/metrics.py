@@ -1,4 +1,4 @@
-"""The controller's metrics. No label names a node, and every series starts at 0."""
+"""The controller's metrics. Every series starts at 0, unless its labels have no closed set of values."""
 
 import time
 from collections import Counter
@@ -42,7 +42,7 @@ class Metrics:
         modes = prometheus.Gauge(
             "gpuwarden_controller_mode", "1 for the mode in force", ["feature", "mode"], registry=registry
         )
-        for feature, mode in product(FEATURES, Mode):
+        for feature, mode in product((each for each in FEATURES if each.acts), Mode):
             modes.labels(feature.name, mode).set(config.mode_of(feature.name) is mode)
         prometheus.ProcessCollector(registry=registry)
         registry.register(self)
@@ -92,8 +92,8 @@ class Metrics:
 
 def _family(gauge: Gauge) -> Metric:
     family = GaugeMetricFamily(f"gpuwarden_{gauge.name}", gauge.meaning, labels=list(gauge.labels))
-    for values in product(*gauge.labels.values()):
-        key = values[0] if len(values) == 1 else values
-        count = gauge.counts.get(key, 0) if isinstance(gauge.counts, Mapping) else gauge.counts
+    counts = gauge.counts if isinstance(gauge.counts, Mapping) else {(): gauge.counts}
+    for values in product(*gauge.labels.values()) if all(gauge.labels.values()) else counts:
+        count = counts.get(values[0] if len(values) == 1 else values, 0)
         family.add_metric(list(map(str, values)), count)
     return family

@@ -54,8 +54,8 @@ class _Budget:
 
 def plan_for(situation: Situation, features: Sequence[Feature] = FEATURES) -> Plan:
     mode_of = situation.fleet.cluster.config.mode_of
-    active = [each for each in features if mode_of(each.name) is not Mode.OFF]
-    enforced = {kind for each in active if mode_of(each.name) is Mode.ENFORCE for kind in each.acts}
+    active = [each for each in features if not each.acts or mode_of(each.name) is not Mode.OFF]
+    enforced = {kind for each in active for kind in each.acts if mode_of(each.name) is Mode.ENFORCE}
     # The longest failed gets the first place in a budget.
     observed = sorted(situation.observed, key=lambda seen: (seen.health.since, seen.node.name))
     steps = [step for seen in observed for step in _steps(seen, situation, active)]

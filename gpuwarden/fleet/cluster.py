@@ -8,13 +8,14 @@ from typing import TypeVar
 from gpuconfig.catalog import Catalog
 from gpuconfig.cluster_policy import ClusterPolicy
 from gpuconfig.settings.config import Config
+from gpuwarden.fleet.budgets import Budgets
 from gpuwarden.fleet.clock import Clock
 from gpuwarden.fleet.cures import Cures
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import OperandPod, Workload
-from gpuwarden.objects.records import Budget, DaemonSet, Driver, Slice
+from gpuwarden.objects.records import DaemonSet, Driver, HeldClaim, Slice
 
-T = TypeVar("T", OperandPod, Workload, Slice)
+T = TypeVar("T", OperandPod, Workload, Slice, HeldClaim)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,9 @@ class Cluster:
     slices: Mapping[str, Sequence[Slice]] | None = None
     workloads: Mapping[str, Sequence[Workload]] = field(default_factory=dict)
     """The pods of every namespace, for those nodes whose pods were needed and could be read."""
-    budgets: Sequence[Budget] = ()
+    budgets: Budgets = field(default_factory=Budgets)
+    claims: Mapping[str, Sequence[HeldClaim]] = field(default_factory=dict)
+    """Those that hold GPUs of a node on which a device plugin offers some."""
     agents: Sequence[DaemonSet] = ()
     has_agents: bool = False
     enforced: Collection[str] | None = None

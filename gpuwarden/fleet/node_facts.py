@@ -7,10 +7,18 @@ from functools import cached_property
 from gpuconfig.cluster_policy import SECTION_OF, runs, workload_of
 from gpuconfig.mig_layouts import Entries, variants_for
 from gpulabels.controller import HARD, STARTUP_TAINT
-from gpulabels.keys import GPU_COUNT, GPU_PRESENT, MIG_CONFIG, UPGRADE_STATE, deploy_key, number_in
+from gpulabels.keys import (
+    ALLOCATION_MODE,
+    GPU_COUNT,
+    GPU_PRESENT,
+    MIG_CONFIG,
+    UPGRADE_STATE,
+    deploy_key,
+    number_in,
+)
 from gpulabels.managers import MANAGERS, Pause, announced_changes
 from gpulabels.mig import Model
-from gpulabels.operands import ALL_OPERANDS, OPERANDS_OF, WAITERS_OF, is_on
+from gpulabels.operands import ALL_OPERANDS, OPERANDS_OF, WAITERS_OF, has_dra_driver, is_on
 from gpulabels.upgrade import STATES_OF_EMPTYING
 from gpuwarden.fleet.cluster import Cluster
 from gpuwarden.fleet.gpu_counts import Supply, supply_of
@@ -26,8 +34,6 @@ NFD_LABELS = tuple(f"feature.node.kubernetes.io/pci-{name}10de.present" for name
 _DRIVER_OWNER = "nvidia.com/gpu-operator.driver.owner"
 # Whether these have a DaemonSet depends on the operator's release, so only a pod on another node shows it.
 _RUN_BY_SOME_RELEASES = ("kata-manager", "kata-sandbox-device-plugin")
-# The label by which NVIDIA's guide has the DRA driver's own chart select its nodes.
-_DRA_OF_ITS_OWN_CHART = "nvidia.com/dra-kubelet-plugin"
 
 
 class NodeFacts:
@@ -183,8 +189,14 @@ class NodeFacts:
 
     @property
     def uses_dra(self) -> bool:
-        is_on_here = is_on(self.labels, "dra-driver") or self.labels.get(_DRA_OF_ITS_OWN_CHART) == "true"
-        return is_on_here and self.needs_slices
+        return has_dra_driver(self.labels) and self.needs_slices
+
+    @property
+    def has_moved_to_dra(self) -> bool:
+        """DRA offers its GPUs, and a device plugin may have before. The kubelet keeps its resource, at 0."""
+        is_offered = has_dra_driver(self.labels) or bool((self.cluster.slices or {}).get(self.name))
+        has_labels_left = any(key in self.labels for key in (ALLOCATION_MODE, deploy_key("device-plugin")))
+        return is_offered and (bool(self.node.capacity) or has_labels_left)
 
     @cached_property
     def supply(self) -> Supply:

@@ -2,9 +2,10 @@
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -17,6 +18,7 @@ from gpulabels.agent import (
 )
 from gpulabels.controller import STARTUP_TAINT, WAS_CORDONED_ANNOTATION, cordon_owners
 from gpulabels.keys import GPU_PRESENT, GPU_PRODUCT, NVIDIA_PREFIX, UPGRADE_STATE, Labels, is_deploy_key
+from gpulabels.managers import MANAGERS, OPERATORS_FIELD_MANAGER
 from gpulabels.operands import ALL_OPERANDS
 from gpulabels.resources import device_count, is_gpu_resource, may_be_gpu_resource
 from gpulabels.upgrade import STATES_UNDER_WAY
@@ -27,6 +29,7 @@ SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
 
 # A display controller of NVIDIA's, in any of the spellings that NFD can be configured to give it.
 _NFD_GPU = re.compile(r"feature\.node\.kubernetes\.io/pci-(03(0[02])?_)?10de(_\w+)?\.present")
+_NVIDIAS_PROGRAMS = {OPERATORS_FIELD_MANAGER, *(each.field_manager for each in MANAGERS.values())}
 _KEPT_ANNOTATIONS = ("gpuwarden.dev/", NVIDIA_PREFIX)
 _LARGE_ANNOTATIONS = (INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION)
 
@@ -76,6 +79,8 @@ class Node:
     """With every field, since a write has to send the others' taints back."""
     cordoned_by: tuple[str, ...]
     """The field managers of its cordon."""
+    written_by: Mapping[str, str]
+    """For each `nvidia.com/` label that one of NVIDIA's programs wrote last, its field manager."""
 
     @classmethod
     def of(cls, node: Json) -> Self:
@@ -109,6 +114,7 @@ class Node:
             None if allocatable is None else _gpu_resources(allocatable),
             tuple(taints),
             tuple(sorted(cordon_owners(listed(metadata, "managedFields")))),
+            _shared(tuple(_nvidias_labels(listed(metadata, "managedFields")))),
         )
 
     @property
@@ -176,6 +182,19 @@ class Node:
     def is_gpu_node(self) -> bool:
         has_capacity = any(count and is_gpu_resource(name) for name, count in self.capacity.items())
         return bool(self.labels or self.conditions or has_capacity or self.has_gpu_on_bus)
+
+
+def _nvidias_labels(entries: list[Any]) -> Iterator[tuple[str, str]]:
+    for entry in entries:
+        if (manager := str(dig(entry, "manager"))) in _NVIDIAS_PROGRAMS:
+            fields = map(str, mapping(entry, "fieldsV1", "f:metadata", "f:labels"))
+            yield from ((key[2:], manager) for key in fields if key.startswith(NVIDIA_PREFIX, 2))
+
+
+@lru_cache(maxsize=256)
+def _shared(pairs: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    """Most nodes have the same."""
+    return dict(pairs)
 
 
 def _gpu_resources(resources: Any) -> dict[str, int]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
-from gpuconfig.gpu_pods import uses_gpus
+from gpuconfig.gpu_pods import Allocator, allocator_of
 from gpuconfig.settings.injection import PREFLIGHT_CONTAINER
 from gpuconfig.writers import PAUSE_OF, WriterTable
 from gpulabels.agent import HEALTHY_LABEL
@@ -92,13 +92,14 @@ class OperandPod:
 
 @dataclass(frozen=True, slots=True)
 class Workload:
-    """A pod of any namespace that runs on a node which is failed, or is being drained."""
+    """A pod of any namespace that runs on a node which is failed, is being drained, or has moved to DRA."""
 
     namespace: str
     name: str
     node: str
     labels: Labels
-    uses_gpus: bool
+    allocator: Allocator | None
+    """Of its GPUs, if it has any."""
     is_daemon: bool
     requires_health: bool
     """It has a required affinity that its node stops meeting once `gpuwarden.dev/healthy` is `false`."""
@@ -116,7 +117,7 @@ class Workload:
             str(metadata.get("name")),
             str(spec.get("nodeName") or ""),
             mapping(metadata, "labels"),
-            uses_gpus(pod),
+            allocator_of(pod),
             any(dig(owner, "kind") in ("DaemonSet", "Node") for owner in listed(metadata, "ownerReferences")),
             mapping(spec, "nodeSelector").get(HEALTHY_LABEL, "false") != "false"
             or (bool(terms) and all(map(_excludes_failed_nodes, terms))),

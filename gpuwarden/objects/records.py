@@ -97,6 +97,21 @@ def _gpu_behind(device: Any) -> str:
 
 
 @dataclass(frozen=True)
+class HeldClaim:
+    """A ResourceClaim that has GPUs of NVIDIA's DRA driver to itself."""
+
+    name: str
+    node: str
+
+    @classmethod
+    def of(cls, claim: Json) -> Self | None:
+        for device in listed(claim, "status", "allocation", "devices", "results"):
+            if dig(device, "driver") == DRA_DRIVER and not dig(device, "adminAccess"):
+                return cls(f"{dig(claim, 'metadata', 'namespace')}/{_name(claim)}", str(dig(device, "pool")))
+        return None
+
+
+@dataclass(frozen=True)
 class Budget:
     """A PodDisruptionBudget that allows no eviction now."""
 

@@ -11,6 +11,8 @@ from kubeio.logs import shorten
 from kubeio.objects import Json, dig, mapping
 
 MAX_FILE_BYTES = 512 * 2**20
+# A program that writes YAML may give thousands of nodes one anchor for their labels.
+_MOST_ALIASED_BYTES = 64 * 2**20
 
 # Most of a node's size.
 _UNWANTED = ("managedFields", "images")
@@ -28,7 +30,8 @@ class SavedSource(Source):
 
     def add(self, file: IO[bytes]) -> None:
         """An object that comes twice counts once, as it came last. Each version of a template counts."""
-        documents = load_documents(read_limited(file, MAX_FILE_BYTES), unwanted=_UNWANTED)
+        data = read_limited(file, MAX_FILE_BYTES)
+        documents = load_documents(data, unwanted=_UNWANTED, most_aliased=_MOST_ALIASED_BYTES)
         if not documents:
             raise DocumentError(f"empty; {_EXPECTED}")
         for document in documents:
@@ -66,7 +69,7 @@ class SavedSource(Source):
             if resource is NODES or resource in TEMPLATES:
                 _check_labelled(resource, name, document)
             # Two files may each hold a template of one name, for two clusters.
-            version = repr(document.get("spec")) if resource in TEMPLATES else ""
+            version = hash(repr(document.get("spec"))) if resource in TEMPLATES else 0
             identity = (str(dig(document, "metadata", "namespace")), str(name or id(document)), version)
             self._objects.setdefault(resource, {})[identity] = document
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from gpuconfig.catalog import Catalog
@@ -12,7 +12,9 @@ from gpuconfig.settings.config import Config
 from gpuconfig.settings.controller import Mode
 from gpulabels.agent import HEALTHY_LABEL
 from gpulabels.controller import STARTUP_TAINT
+from gpulabels.keys import ALLOCATION_MODE
 from gpulabels.resources import DRA_DRIVER
+from gpuwarden.fleet.budgets import Budgets
 from gpuwarden.fleet.clock import Clock
 from gpuwarden.fleet.cluster import Cluster, OperatorPlace, by_node
 from gpuwarden.fleet.cures import Cures
@@ -23,7 +25,7 @@ from gpuwarden.objects.kinds import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, Sourc
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import AGENT_SELECTOR, OperandPod, Workload
 from gpuwarden.objects.pool_template import Template
-from gpuwarden.objects.records import DaemonSet
+from gpuwarden.objects.records import DaemonSet, HeldClaim
 from gpuwarden.objects.selectors import parse_selector
 from gpuwarden.sources.find_controller import installed_controllers
 from gpuwarden.sources.find_operator import find_operator
@@ -34,6 +36,8 @@ from kubeio.objects import Json, dig, listed, moment
 
 # Past this, one list of everything is cheaper than a request for each node.
 MOST_NODES_ASKED_SINGLY = 25
+# A kubelet writes its node's status at least every five minutes, give or take.
+_BETWEEN_HEARTBEATS = timedelta(minutes=8)
 
 
 class NoSuchNodeError(LookupError):
@@ -124,8 +128,12 @@ class FleetReader:
         alive = (
             each for each in conditions if dig(each, "type") == "Ready" and dig(each, "status") != "Unknown"
         )
-        beats = (moment(each, "lastHeartbeatTime") for each in alive)
-        return Clock(max(filter(None, beats), default=datetime.now(UTC)))
+        beats = sorted(filter(None, (moment(each, "lastHeartbeatTime") for each in alive)))
+        if not beats:
+            return Clock(datetime.now(UTC))
+        # Any that is further ahead of the others comes from a clock that is wrong.
+        latest = beats[(len(beats) - 1) // 2] + _BETWEEN_HEARTBEATS
+        return Clock(max(beat for beat in beats if beat <= latest))
 
     def _catalog(self, namespace: str | None, only_node: str) -> Catalog:
         policies = self.lists.records(kinds.POLICIES, "ClusterPolicy")
@@ -170,13 +178,25 @@ class FleetReader:
             for node in fleet.nodes
             if node.has_failed or node.all_labels.get(HEALTHY_LABEL) == "false"
         ]
-        names = list(dict.fromkeys([*emptying, *failed]))
+        moved = [view.name for view in fleet.views if view.has_moved_to_dra]
+        names = list(dict.fromkeys([*emptying, *failed, *moved]))
         if most_nodes and len(names) > most_nodes:
             self.lists.give_up("the jobs on some nodes", f"{len(names)} nodes are too many to ask about")
         workloads = self._workloads_on(names[:most_nodes]) if names else {}
         is_blocked = any(map(workloads.get, emptying))
         budgets = self.lists.records(kinds.BUDGETS, "the PodDisruptionBudgets") if is_blocked else ()
-        return replace(fleet, cluster=replace(cluster, workloads=workloads, budgets=budgets or ()))
+        cluster = replace(cluster, workloads=workloads, budgets=Budgets(budgets or ()))
+        return replace(fleet, cluster=replace(cluster, claims=self._claims_beside_plugins(fleet)))
+
+    def _claims_beside_plugins(self, fleet: Fleet) -> dict[str, list[HeldClaim]]:
+        names = [view.name for view in fleet.views if not view.needs_slices]
+        labels = (key for node in fleet.nodes for key in node.labels)
+        # Most clusters have no DRA, and whoever audits one needs no right to its claims.
+        has_dra = any(key == ALLOCATION_MODE or "dra-" in key for key in labels)
+        with self.lists.if_allowed("the ResourceClaims") if has_dra else suppress(ApiError):
+            claims = map(HeldClaim.of, self.lists.items(kinds.CLAIMS) if names else ())
+            return {name: each for name, each in by_node(filter(None, claims), names).items() if each}
+        return {}
 
     def _workloads_on(self, names: Sequence[str]) -> dict[str, list[Workload]]:
         selectors = [f"spec.nodeName={name}" for name in names] if self._asks_singly(names) else [""]

@@ -19,6 +19,8 @@ class Flaw:
     cure: str
     fix: Mapping[str, str | None] = field(default_factory=dict)
     """The cure as a label patch, where there is a likely one."""
+    public: str = ""
+    """The message without the names of tenants' pods, if it has any."""
 
     @property
     def message(self) -> str:

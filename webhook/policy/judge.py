@@ -1,12 +1,13 @@
 """All of the policy's rules, over a set of labels or over a write."""
 
 from gpuconfig.catalog import Catalog
+from gpuconfig.cluster_policy import workload_of
 from gpuconfig.rules import PolicyRule
-from gpulabels.keys import Labels
+from gpulabels.keys import WORKLOAD_CONFIG, Labels
 from webhook.policy.configs import config_flaws
 from webhook.policy.flaws import Flaw
 from webhook.policy.moves import move_flaws
-from webhook.policy.operands import operand_flaws
+from webhook.policy.operands import operand_flaws, workload_flaws
 from webhook.policy.values import value_flaws
 from webhook.review import LabelWrite
 
@@ -32,6 +33,9 @@ def brought_in(write: LabelWrite, node: str, catalog: Catalog) -> list[Flaw]:
         if respelled := {key: value or "" for flaw in misses for key, value in flaw.fix.items()}:
             old += _joint_flaws({**live, **respelled}, node, catalog)
         old += _joint_flaws(live, node, catalog)
+        # The operator will now remove the labels of the workload that the node had.
+        if workload_of(live, catalog.policy) != workload_of(sent, catalog.policy):
+            old += workload_flaws({**live, WORKLOAD_CONFIG: sent.get(WORKLOAD_CONFIG, "")}, catalog.policy)
     known = {(flaw.rule, flaw.key, cause) for flaw in old for cause in flaw.causes}
     new = [
         flaw

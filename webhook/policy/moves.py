@@ -1,16 +1,16 @@
 """Rules on what a write does, which the labels that it leaves would not show."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from gpuconfig.cluster_policy import ClusterPolicy, may_run, runs, workload_of
-from gpuconfig.outcomes import Severity
+from gpuconfig.cluster_policy import ClusterPolicy, may_run, runs
 from gpuconfig.rules import PolicyRule
 from gpulabels import keys
 from gpulabels.deploy import DeployValue, at_work, paused_keys
 from gpulabels.keys import DEPLOY_PREFIX, deploy_key
 from gpulabels.managers import MANAGERS
-from gpulabels.operands import ALL_OPERANDS, WORKLOAD_OPERANDS, is_on, setting_of
-from kubeio.logs import named, shorten
+from gpulabels.operands import ALL_OPERANDS, WORKLOAD_OPERANDS, setting_of
+from gpulabels.settings import MIG_DISABLED
+from kubeio.logs import shorten, shown
 from webhook.policy.flaws import Flaw, flaw
 from webhook.policy.operands import validator_flaws
 from webhook.review import LabelWrite
@@ -20,6 +20,7 @@ _KEY_OF = {operand: deploy_key(operand) for operand in WORKLOAD_OPERANDS}
 
 def move_flaws(write: LabelWrite, policy: ClusterPolicy | None) -> Iterator[Flaw]:
     yield from _lifted_pauses(write)
+    yield from _removed_layout(write, policy)
     refilled = _refilled(write, policy)
     yield from _switched_on_in_change(write, refilled, policy)
     yield from _stranded_on_return(write, refilled, policy)
@@ -90,35 +91,16 @@ def _stranded_on_return(
     )
 
 
-def disruptive_keys(write: LabelWrite, policy: ClusterPolicy | None) -> list[str]:
-    """The changed labels that take the GPUs away from the pods that use them."""
-    live, sent = write.live, write.sent
-    changed = [
-        key
-        for key in (keys.MIG_CONFIG, keys.VGPU_CONFIG, keys.CC_MODE)
-        if live.get(key, "") != sent.get(key, "")
-    ]
-    if keys.MIG_CONFIG in changed and not sent.get(keys.MIG_CONFIG) and not _resets_mig(live, policy):
-        changed.remove(keys.MIG_CONFIG)
-    if workload_of(live, policy) != workload_of(sent, policy):
-        changed.append(keys.WORKLOAD_CONFIG)
-    # Without its label the driver's pod goes too, until the operator fills that in again.
-    if runs("driver", live, policy) and not runs("driver", sent, policy):
-        changed.append(ALL_OPERANDS if is_on(sent, "driver") else deploy_key("driver"))
-    return changed
-
-
-def _resets_mig(live: keys.Labels, policy: ClusterPolicy | None) -> bool:
-    """The operator puts its default in the place of a removed `mig.config`."""
-    default = policy.default_config(keys.MIG_CONFIG) if policy else ""
-    return default not in ("", live.get(keys.MIG_CONFIG))
-
-
-def busy_flaws(changed: Sequence[str], gpu_pods: Sequence[str], why_unknown: str) -> Iterator[Flaw]:
-    change = f"this change of {', '.join(changed)}"
-    if why_unknown:
-        problem = f"{change} disturbs GPU pods, and gpuwarden could not tell whether any run on the node"
-        yield Flaw(PolicyRule.NODE_BUSY, Severity.UNCHECKED, changed[0], frozenset(), problem, why_unknown)
-    elif gpu_pods:
-        problem = f"{change} disturbs the GPU pods that run on the node ({named(sorted(gpu_pods))})"
-        yield flaw(PolicyRule.NODE_BUSY, changed[0], "", problem, "drain the node first")
+def _removed_layout(write: LabelWrite, policy: ClusterPolicy | None) -> Iterator[Flaw]:
+    layout = write.live.get(keys.MIG_CONFIG, "")
+    if layout in ("", MIG_DISABLED) or write.sent.get(keys.MIG_CONFIG):
+        return
+    is_refilled = policy is None or policy.default_config(keys.MIG_CONFIG) == MIG_DISABLED
+    if is_refilled and may_run("mig-manager", write.sent, policy):
+        problem = (
+            f"without {keys.MIG_CONFIG} the layout {shown(layout)} stays for now, but the operator "
+            f"{'will' if policy else 'may'} write {MIG_DISABLED} at its next pass, as when a node joins, "
+            "which wipes the layout under any jobs"
+        )
+        cure = f"keep the label, or drain the node and set it to {MIG_DISABLED}"
+        yield flaw(PolicyRule.MIG_CONFIG_REMOVED, keys.MIG_CONFIG, layout, problem, cure)

@@ -22,7 +22,7 @@ def operand_flaws(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw
     if labels.get(ALL_OPERANDS) != "false":
         yield from validator_flaws(labels, policy)
         yield from _plugin_and_dra(labels, policy)
-        yield from _workload(labels, policy)
+        yield from workload_flaws(labels, policy)
 
 
 def validator_flaws(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw]:
@@ -56,7 +56,7 @@ def _plugin_and_dra(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Fl
         )
 
 
-def _workload(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw]:
+def workload_flaws(labels: Labels, policy: ClusterPolicy | None) -> Iterator[Flaw]:
     workload = labels.get(WORKLOAD_CONFIG, "")
     if workload not in OPERANDS_OF:
         if policy is None:

@@ -1,4 +1,4 @@
-"""Takes reviews from the request's path, and passes them on to the log, the Events and the counts.
+"""Takes reviews from the request's path, and passes them on to the metrics, the Events and the counts.
 
 Each of the two that call the API server has a thread of its own, so that neither holds up the rest.
 """
@@ -8,6 +8,8 @@ import threading
 import time
 from collections import deque
 from functools import partial
+
+import msgspec
 
 from gpuconfig.outcomes import Outcome
 from gpuconfig.settings.config import Recording
@@ -19,7 +21,9 @@ from webhook.recording.store import CountStore
 from webhook.recording.wording import events_of, log_fields
 from webhook.recording.writes import Write, write_of
 from webhook.review import Request
+from webhook.telemetry import count_review
 from webhook.watches.following import client_or_none
+from webhook.watches.proofs import Proofs
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +34,8 @@ _API_TIMEOUT = 5
 
 
 class Recorder:
-    def __init__(self, settings: Recording, namespace: str | None) -> None:
+    def __init__(self, settings: Recording, namespace: str | None, proofs: Proofs) -> None:
+        self._proofs = proofs
         self._settings = settings
         self._namespace = namespace
         self._waiting: deque[Write] = deque()
@@ -55,15 +60,29 @@ class Recorder:
                 supervise("counts", partial(_keep_saving, self._store))
         supervise("recorder", self._keep_sorting)
 
-    def note(self, request: Request, verdict: Verdict) -> None:
-        if write := write_of(request, verdict, time.time()):
-            self._waiting.append(write)
-            # Busy requests can starve the thread. They then do its work, which needs no API server.
-            if len(self._waiting) > _MOST_WAITING:
-                self._sort(most=2)
+    def note(self, route: str, request: Request, verdict: Verdict) -> None:
+        write, is_dry_run = write_of(request, verdict, time.time()), bool(request.dry_run)
+
+        def accept() -> None:
+            if verdict.rulings:
+                count_review(route, verdict, is_dry_run)
+            if write:
+                self._waiting.append(write)
+
+        if not verdict.rulings:  # No alert or report reads these.
+            count_review(route, verdict, is_dry_run)
+        # A user's pod holds nothing that its owner cannot know, and a probe refuses no real write.
+        if (request.kind.kind == "Pod" and verdict.writer != "operand") or verdict.writer == "doctor":
+            accept()
+        elif write or verdict.rulings:
+            self._proofs.once_real(request, accept, lambda: len(msgspec.json.encode(write or verdict)))
+        # Busy requests can starve the thread. They then do its work, which needs no API server.
+        if len(self._waiting) > _MOST_WAITING:
+            self._sort(most=2)
 
     def finish(self) -> None:
         """After the last review."""
+        self._proofs.finish()
         self._sort()
         if self._store:
             self._store.save()

@@ -90,7 +90,9 @@ def _change(change: Change | None) -> str:
 
 
 def _ruling(ruling: Ruling) -> str:
-    return f"{ruling.outcome.capitalize()}: {shorten(ruling.text, 480).rstrip('.')}."
+    # Whoever may view the namespace `default` reads a Node's Events.
+    text = ruling.saying(ruling.finding.public or ruling.finding.message).text
+    return f"{ruling.outcome.capitalize()}: {shorten(text, 480).rstrip('.')}."
 
 
 def _brief(text: str, limit: int) -> str:

@@ -36,7 +36,7 @@ own == 'paused-for-vgpu-change' ?
     dyn(oldObject.metadata).?managedFields.orValue([]).exists(entry,
       entry.?manager.orValue('') == 'gpuwarden-controller' && entry.?fieldsV1[?'f:spec'][?'f:unschedulable'].hasValue()))) ? true :
 own == '' ?
-  (live.filter(k, k.startsWith('nvidia.com/gpu.deploy.'))).exists(k, live[k] == 'false' && !(k in sent)) :
+  (live.filter(k, k.startsWith('nvidia.com/gpu.deploy.'))).exists(k, !(k in sent) && !(live[k] in ['true', ''])) :
 own == 'paused-for-vgpu-change' ||
 ([(live.filter(k, sent[?k] != live[?k]))].exists(changed,
     (size(sent) == size(live) && changed.all(k, k in sent) ?
@@ -140,7 +140,8 @@ request.dryRun && object.metadata.?labels[?'nvidia.com/gpu.deploy.gpuwarden-prob
     // The rule that judges each changed label, or '' to let the sent value land.
     variables.changed.transformMapEntry(i, k, {k:
       variables.own == '' ?
-        (variables.live[?k].orValue('') == 'false' && !(k in variables.sent) ?
+        (!(k in variables.sent) &&
+          (variables.live[k] == 'false' || variables.settings[?k].orValue('true') != 'true') ?
           'operator-opt-out' : '') :
       variables.live[?k].orValue('') == 'false' ? 'manager-opt-out' :
       variables.own == 'paused-for-driver-upgrade' && k == 'nvidia.com/gpu.deploy.driver' &&

@@ -121,6 +121,12 @@
   annotations:
     summary: The controller leaves {{ $count }} nodes to a person ({{ "{{ $labels.reason }}" }}).
     description: Run gpuwarden audit, or read the Events whose source is gpuwarden-controller.
+- alert: GpuwardenOptOutLost
+  expr: max by (gpu_node, label) (gpuwarden_controller_lost_opt_outs{ {{- $job -}} })
+  labels: {severity: warning}
+  annotations:
+    summary: One of NVIDIA's programs has switched an operand of {{ "{{ $labels.gpu_node }}" }} back on.
+    description: To restore the opt-out, run kubectl label node {{ "{{ $labels.gpu_node }} --overwrite {{ $labels.label }}" }}=false
 - alert: GpuwardenNodeOffersNoGPUs
   expr: max(gpuwarden_fleet_nodes{ {{- $job }},state="not-serving"}) > 0
   for: 15m

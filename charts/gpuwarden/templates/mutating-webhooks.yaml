@@ -29,5 +29,13 @@ webhooks:
       matchLabels:
         gpuwarden.dev/preflight: enabled
     {{- include "gpuwarden.podWebhook" (list . (include "gpuwarden.cel.asksForGpu" .) (include "gpuwarden.cel.hasClaim" .)) | nindent 4 }}
+      {{- if $isOperandContainer }}
+      {{- /* The hook above has had such a pod, and in a trial a second review would count it again. */}}
+      - name: not-an-operand
+        expression: |-
+          !(request.namespace in {{ include "gpuwarden.operandNamespaces" . }}) ||
+          !(object.spec.?initContainers.orValue([]) + object.spec.?containers.orValue([])).exists(c,
+            {{- $isOperandContainer | nindent 12 }})
+      {{- end }}
   {{- end }}
 {{- end }}

@@ -5,6 +5,13 @@
 {{- end }}
 
 {{- define "gpuwarden.rules.webhook" }}
+{{- /* A review is believed only if it matches the real Node, or the real owner of an operand's pod. */}}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [get]
 - apiGroups: [nvidia.com]
   resources: [clusterpolicies]
   verbs: [get, list, watch]
