@@ -42,6 +42,8 @@ def controller(namespace: str, lease_name: str, host: str, port: int, config: Co
         raise CommandError(f"cannot listen on {host}, port {port}: {error}", 1) from error
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: running.stop())
-    log.info("controller started", extra={each.name: config.mode_of(each.name) for each in FEATURES})
+    log.info(
+        "controller started", extra={each.name: config.mode_of(each.name) for each in FEATURES if each.acts}
+    )
     supervise("port", server.serve_forever)
     running.run()

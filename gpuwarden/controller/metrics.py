@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from typing import Any
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -92,7 +93,7 @@ class Metrics:
 
 def _family(gauge: Gauge) -> Metric:
     family = GaugeMetricFamily(f"gpuwarden_{gauge.name}", gauge.meaning, labels=list(gauge.labels))
-    counts = gauge.counts if isinstance(gauge.counts, Mapping) else {(): gauge.counts}
+    counts: Mapping[Any, float] = gauge.counts if isinstance(gauge.counts, Mapping) else {(): gauge.counts}
     for values in product(*gauge.labels.values()) if all(gauge.labels.values()) else counts:
         count = counts.get(values[0] if len(values) == 1 else values, 0)
         family.add_metric(list(map(str, values)), count)

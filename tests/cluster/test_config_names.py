@@ -1,6 +1,6 @@
 """The cache of config names, with a relay that counts, delays and swallows the webhook's own requests."""
 
-import json
+import re
 
 import pytest
 
@@ -9,6 +9,7 @@ from dev.processes import wait_until
 from dev.reviews import node_review
 from dev.webhook import Webhook
 from tests.support.api_relay import ApiRelay
+from tests.support.real_objects import READ_NODES, real_node
 from webhook.watches.catalog import _Followed
 
 NAMESPACE = "config-names"
@@ -21,7 +22,7 @@ READ_POLICY = {"apiGroups": ["nvidia.com"], "resources": ["clusterpolicies"], "v
 
 
 def review(webhook, patch, user="admin"):
-    answer = json.loads(webhook.post("/validate/nodes", node_review(user, {}, patch)).data)["response"]
+    answer = webhook.post("/validate/nodes", node_review(user, {}, patch, webhook.node)).json()["response"]
     return answer["allowed"], answer.get("status", {}).get("message") or " ".join(answer.get("warnings", ()))
 
 
@@ -30,14 +31,16 @@ def cached_says(webhook, patch, words):
 
 
 def serve(plane, kubeconfig, reread=20):
-    config = {"operatorNamespace": NAMESPACE, "rereadSeconds": reread}
-    return Webhook(plane.folder, plane.pki, config, kubeconfig=kubeconfig)
+    config = {"operatorNamespace": NAMESPACE, "rereadSeconds": reread, "rules": {"node-busy": "off"}}
+    webhook = Webhook(plane.folder, plane.pki, config, kubeconfig=kubeconfig)
+    webhook.node = real_node(plane, "named-1")
+    return webhook
 
 
 @pytest.fixture
 def relay(plane):
     with ApiRelay(plane) as relay:
-        plane.service_account(NAMESPACE, "reader", [READ_MAPS, READ_POLICY])
+        plane.service_account(NAMESPACE, "reader", [READ_MAPS, READ_POLICY, READ_NODES])
         relay.kubeconfig = plane.write_kubeconfig({"token": plane.token(NAMESPACE, "reader")}, relay.url)
         yield relay
 
@@ -53,7 +56,9 @@ def policy(plane):
 
 def test_only_a_refusal_costs_a_request_and_it_sees_what_the_watch_has_missed(plane, policy, relay):
     def reads():
-        return [line for line in relay.requests if line.startswith("GET") and "?" not in line]
+        return [
+            line for line in relay.requests if line.startswith("GET") and not re.search("[?]|nodes", line)
+        ]
 
     with serve(plane, relay.kubeconfig) as webhook:
         cached_says(webhook, {PLUGIN: "shared"}, "the nearest names are whole")
@@ -77,7 +82,7 @@ def test_the_cache_follows_config_maps_and_cluster_policy(plane, policy):
     ):
         cached_says(webhook, {MIG: "typo"}, "may be incomplete")
         assert review(webhook, {MIG: "typo"})[0] is True
-        with existing(plane, MAPS, mig_config_map("gpu-1-mig-config", {"all-1g.18gb": {"1g.18gb": 7}})):
+        with existing(plane, MAPS, mig_config_map("named-1-mig-config", {"all-1g.18gb": {"1g.18gb": 7}})):
             cached_says(webhook, {MIG: "typo"}, "the node's own")
             assert review(webhook, {MIG: "all-1g.10gb"})[0] is False
         cached_says(webhook, {MIG: "typo"}, "may be incomplete")
@@ -96,8 +101,8 @@ def test_a_read_that_hangs_turns_the_refusal_into_a_warning(plane, policy, relay
 
 
 def test_without_the_right_to_read_cluster_policy_no_list_is_complete(plane, policy):
-    kubeconfig = plane.service_account(NAMESPACE, "maps-only", [READ_MAPS])
-    with serve(plane, kubeconfig) as webhook, existing(plane, MAPS, mig_config_map("gpu-1-mig-config")):
+    kubeconfig = plane.service_account(NAMESPACE, "maps-only", [READ_MAPS, READ_NODES])
+    with serve(plane, kubeconfig) as webhook, existing(plane, MAPS, mig_config_map("named-1-mig-config")):
         cached_says(webhook, {MIG: "typo"}, "may be incomplete, as gpuwarden may not read ClusterPolicy")
         assert review(webhook, {MIG: "typo"})[0] is True
 
@@ -113,7 +118,7 @@ def test_without_a_kubeconfig_names_only_warn_and_the_server_is_ready(plane):
 
 def test_the_defaults_apply_where_the_operators_crd_is_not_installed(own_plane):
     own_plane.ensure_account(NAMESPACE)
-    own_plane.admin.create(MAPS, mig_config_map("gpu-1-mig-config"))
+    own_plane.admin.create(MAPS, mig_config_map("named-1-mig-config"))
     with serve(own_plane, own_plane.kubeconfig) as webhook:
         assert review(webhook, {MIG: "typo"})[0] is False
 

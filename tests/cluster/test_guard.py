@@ -74,6 +74,21 @@ class TestGuarded:
         assert write_labels(operator, node, {PLUGIN: None, DCGM: None}).status == 200
         assert plane.labels(node) == {PLUGIN: "false", **others}
 
+    @pytest.mark.parametrize(
+        ("value", "kept"),
+        [
+            ("canary", {PLUGIN: "canary"}),
+            ("paused-for-my-tool", {PLUGIN: "paused-for-my-tool"}),
+            ("canary_paused-for-driver-upgrade", {PLUGIN: "canary_paused-for-driver-upgrade"}),
+            ("paused-for-mig-change_paused-for-driver-upgrade", {}),
+            ("", {}),
+        ],
+    )
+    def test_a_deleted_word_stays_whole_and_a_managers_pause_goes(self, plane, operator, value, kept):
+        node = plane.create_node({PLUGIN: value, "zone": "a"})
+        assert write_labels(operator, node, {PLUGIN: None}).status == 200
+        assert plane.labels(node) == {"zone": "a", **kept}
+
     def test_a_repair_warns_and_lets_the_other_keys_land(self, plane, accounts):
         node = plane.create_node({PLUGIN: "false", DCGM: "paused-for-mig-change"})
         patch = {PLUGIN: "true", DCGM: "true", "nvidia.com/mig.config.state": "success"}

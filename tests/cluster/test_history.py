@@ -19,6 +19,7 @@ from kubeio.client import Client
 from kubeio.errors import ApiError
 from kubeio.events import NODE_EVENTS, node_event
 from tests.support.api_relay import ApiRelay
+from tests.support.real_objects import READ_NODES, real_node
 from tests.support.recording import counts, events, in_json, run
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
@@ -235,7 +236,7 @@ def test_a_wrong_name_is_one_line(plane, name, cause):
 
 
 def change(webhook, node):
-    review = node_review("alice", {}, {DCGM: "false"}, {"metadata": {"name": node}})
+    review = node_review("alice", {}, {DCGM: "false"}, node)
     assert webhook.post("/validate/nodes", review).json()["response"]["allowed"]
 
 
@@ -244,20 +245,22 @@ def test_with_events_off_a_change_is_still_logged(plane, tmp_path):
     with Webhook(
         tmp_path, plane.pki, {"recording": {"events": False}}, kubeconfig=plane.kubeconfig
     ) as webhook:
-        change(webhook, node)
+        change(webhook, real_node(plane, node))
         webhook.shut_down()
         assert len(changes_logged(webhook, node)) == 1
     assert events(plane, node) == []
 
 
 def test_a_forbidden_event_waits_for_its_right_and_its_cause_is_logged_once(plane, tmp_path):
-    account = plane.service_account("gpuwarden-dev", "no-events")
+    account = plane.service_account("gpuwarden-dev", "late-events", [READ_NODES])
     with Webhook(tmp_path, plane.pki, kubeconfig=account) as webhook:
-        for node in ("a", "b", "c"):
-            change(webhook, node)
+        for _ in range(3):
+            change(webhook, real_node(plane, plane.create_node()))
         wait_until(lambda: "cannot record an Event" in webhook.process.output(), "the refusal")
         plane.service_account(
-            "gpuwarden-dev", "no-events", [{"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}]
+            "gpuwarden-dev",
+            "late-events",
+            [{"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}],
         )
         wait_until(lambda: webhook.metric("gpuwarden_events_total", result="sent") == 3, "three Events")
         assert webhook.process.output().count("cannot record an Event") == 1

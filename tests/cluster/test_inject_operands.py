@@ -19,6 +19,7 @@ from dev.processes import wait_until
 from dev.webhook import Webhook, guarded
 from tests.support.charts import webhooks_rights
 from tests.support.pod_admission import admit, changed, differences, namespace, reviews, unhooked
+from tests.support.real_objects import of_real_daemon_set
 
 OPERATOR, STANDALONE, SECRETLESS = "inject-operator", "inject-standalone", "inject-secretless"
 IMAGE = "registry.example/gpuwarden:9.9"
@@ -280,7 +281,8 @@ def test_the_vgpu_validator_gets_cluster_policys_variables(plane):
     config = {"rereadSeconds": 20, "injection": {"vgpuValidatorEnv": {"SLEEP_INTERVAL_SECONDS": 2}}}
 
     def variables():
-        response = server.post("/mutate/pods", pod_review(vgpu_device_manager_pod())).json()["response"]
+        pod = of_real_daemon_set(plane, vgpu_device_manager_pod())
+        response = server.post("/mutate/pods", pod_review(pod)).json()["response"]
         (added,) = (each for each in json.loads(b64decode(response["patch"])) if "/env" in each["path"])
         return [(each["name"], each.get("value")) for each in added["value"]]
 

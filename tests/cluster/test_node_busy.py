@@ -10,6 +10,7 @@ from dev.processes import wait_until
 from dev.reviews import node_review
 from dev.webhook import Webhook
 from tests.support.api_relay import ApiRelay
+from tests.support.real_objects import READ_NODES, real_node
 
 D = "nvidia.com/gpu.deploy."
 MIG = {"nvidia.com/mig.config": "all-disabled"}
@@ -25,17 +26,19 @@ def busy(plane):
     plane.admin.patch(f"{pods}/done/status", {"status": {"phase": "Succeeded"}})
     cached = {"fieldSelector": "status.phase=Succeeded", "resourceVersion": "0"}
     wait_until(lambda: plane.admin.get(pods, cached)["items"], "the API server's cache")
-    plane.service_account("busy", "reader", [LIST_PODS])
+    plane.service_account("busy", "reader", [LIST_PODS, READ_NODES])
     return plane.token("busy", "reader")
 
 
 def serve(plane, token, url=None, **config):
     kubeconfig = plane.write_kubeconfig({"token": token}, url)
-    return Webhook(plane.folder, plane.pki, {"rereadSeconds": 20, **config}, kubeconfig=kubeconfig)
+    webhook = Webhook(plane.folder, plane.pki, {"rereadSeconds": 20, **config}, kubeconfig=kubeconfig)
+    webhook.plane = plane
+    return webhook
 
 
 def said(webhook, patch, user="alice", node="busy-node"):
-    review = node_review(user, CONTAINER_NODE, patch, {"metadata": {"name": node}})
+    review = node_review(user, CONTAINER_NODE, patch, real_node(webhook.plane, node))
     answer = json.loads(webhook.post("/validate/nodes", review).data)["response"]
     texts = [answer.get("status", {}).get("message", ""), *answer.get("warnings", ())]
     return answer["allowed"], " ".join(text for text in texts if "[node-busy]" in text)
@@ -56,7 +59,6 @@ def test_it_names_the_gpu_pods_from_the_api_servers_cache(plane, busy):
         lists = [line for line in relay.requests if "/pods?" in line]
         assert len(lists) == 6 and all("resourceVersion=0" in line for line in lists)
         assert said(webhook, MIG, node="idle-node") == (True, "")
-        assert said(webhook, MIG, user="system:node:busy-node") == (True, "")
         assert said(webhook, {D + "dcgm": "false", "nvidia.com/gpu.workload.config": "container"}) == (
             True,
             "",

@@ -68,6 +68,16 @@ def test_a_trial_only_warns_and_what_is_off_is_never_sent(plane):
             assert "(not enforced; would be injected)" in warning
 
 
+def test_a_trial_counts_a_pod_once_that_both_hooks_would_match(plane):
+    operator = opted_in(plane)
+    settings = {"operatorNamespace": operator, "trial": True}
+    pod = device_plugin_pod()
+    pod["spec"]["containers"][0]["resources"] = {"limits": {"nvidia.com/gpu": "1"}}
+    with guarded(plane, settings, values=PATIENT | settings) as webhook:
+        admit(plane, operator, pod, store=True)
+        assert webhook.metric("gpuwarden_rule_held_back_total", rule="inject-config-sync") == 1
+
+
 def test_a_users_pod_among_operands_gets_preflight_only_if_the_namespace_asks(plane):
     asks, silent = opted_in(plane), namespace(plane)
     settings = {"operatorNamespace": asks, "injection": {"extraNamespaces": [silent]}}

@@ -33,6 +33,7 @@ RIGHTS = [
     {"apiGroups": ["nvidia.com"], "resources": ["clusterpolicies"], "verbs": ["list", "watch"]},
     {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch"]},
     {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]},
+    {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]},
 ]
 VGPU_HOST = {"nvidia.com/gpu.workload.config": "vm-vgpu"}
 CONFIG = {

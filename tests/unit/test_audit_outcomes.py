@@ -5,6 +5,7 @@ import pytest
 from dev.fleet_objects import operand_pod, operand_pods, serving_node, waiting
 from dev.operand_pods import gpu_pod
 from dev.operator_objects import CONTAINER_NODE, cluster_policy, config_map, mig_config_map
+from gpuwarden.objects.selectors import has_labels
 from tests.support.fleet import (
     changed,
     cures,
@@ -205,6 +206,25 @@ def test_a_disruption_budget_holds_the_slot(allowed, app, severity):
     assert finding.startswith(severity) and ("team/keep allows no eviction of team/serve" in finding) == (
         severity == "fault"
     )
+
+
+def test_a_pod_is_tried_only_against_the_budgets_that_share_a_label_with_it(monkeypatch):
+    def budget(number):
+        selector = {"matchLabels": {"app": "llm", "job": str(number)}}
+        return {
+            "kind": "PodDisruptionBudget",
+            "metadata": {"name": f"keep-{number}", "namespace": "team"},
+            "spec": {"selector": selector},
+            "status": {"disruptionsAllowed": 0},
+        }
+
+    tried = []
+    monkeypatch.setattr(
+        "gpuwarden.objects.selectors.has_labels", lambda *each: tried.append(each) or has_labels(*each)
+    )
+    fleet = upgrading("drain-required", *QUEUE, cordoned=[0])
+    [finding] = findings(*fleet, job("serve", app="llm", job="499"), *map(budget, range(500)))
+    assert "team/keep-499 allows no eviction" in finding and len(tried) == 2
 
 
 @pytest.mark.parametrize(

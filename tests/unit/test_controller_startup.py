@@ -142,9 +142,10 @@ def test_a_node_that_no_nvidia_driver_selects_needs_no_driver_pod(pool, offers, 
     assert controlled(new("True", {"pool": "ours"}, offers), policy, drivers).run() == acts
 
 
-def test_a_config_that_breaks_the_tests_stops_nothing_else():
-    unprintable = config_map("plugin", {"sliced": FOUR_SLICES.replace("4", "0x" + "f" * 5000)})
-    fleet = controlled(new("True", SLICED), *SHARING, unprintable, node("gpu-2", "False"))
+def test_a_config_that_breaks_the_tests_stops_nothing_else(monkeypatch):
+    monkeypatch.setattr("gpuconfig.catalog.read_plugin_config", int)
+    plugin = config_map("plugin", {"sliced": FOUR_SLICES})
+    fleet = controlled(new("True", SLICED), *SHARING, plugin, node("gpu-2", "False"))
     assert fleet.run(10) == ["close gpu-2"]
     (act,) = fleet.plan(1790).writes
     assert "its configs could not be judged: ValueError" in act.why
