@@ -57,7 +57,7 @@ def write_release(client: Client, agreed: Release, *, force: bool = False) -> bo
 
 
 def plan_reopening(node: Node, *, force: bool = False, is_unanswered: bool = False) -> Json | None:
-    """None unless the controller has closed the node. `is_unanswered`: its agent has ignored a release."""
+    """None unless the controller has closed the node. `is_unanswered`: its agent takes no release."""
     if not closures.is_closed(node):
         return None
     now = datetime.now(UTC).replace(microsecond=0)

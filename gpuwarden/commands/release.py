@@ -54,8 +54,10 @@ def release(
     try:
         if plan := releasing.plan_release(found, force=force, only=failure):
             echo(f"Failure {plan.failure_id} of {name}: {plan.message}")
-        elif releasing.plan_reopening(seen, force=force):
-            echo(f"{name} has no failure now, and {describe_closure(seen) or 'is on record as closed'}.")
+        elif releasing.plan_reopening(seen, force=force, is_unanswered=force):
+            echo(
+                f"{name} has no failure to release, and {describe_closure(seen) or 'is on record as closed'}."
+            )
         else:
             echo(f"{name} has no failure to release.{_ABOUT_CORDON * seen.is_cordoned}")
             return
@@ -98,6 +100,8 @@ def _reopen(client: Client, name: str, force: bool, wait: int | None) -> bool:
             else "run this again once it is healthy"
         )
         raise NotReleasedError(f"{name} is still failed, so it stays closed; {cure}")
-    is_reopened = releasing.reopen(client, name, force=force, is_unanswered=is_unanswered and bool(wait))
+    is_reopened = releasing.reopen(
+        client, name, force=force, is_unanswered=force and (is_unanswered or wait is None)
+    )
     echo(f"Reopened {name}." if is_reopened else f"{name} is open already.")
     return is_reopened

@@ -107,9 +107,9 @@ class Cache:
             self.put(NODES, stored.name, stored, now)
             self._own_writes[stored.name] = stored.version
 
-    def note_failure(self, act: Act, error: str) -> None:
+    def note_failure(self, act: Act, error: str, now: Now) -> None:
         before = self._refusals.get(act.node.name)
-        self._refusals[act.node.name] = Refusal(before.times + 1 if before else 1, error)
+        self._refusals[act.node.name] = Refusal(before.times + 1 if before else 1, error, now.steady)
 
     def take_landed(self) -> list[Act]:
         """The writes that got no answer, and that the watch has since shown to be stored."""

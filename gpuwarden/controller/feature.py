@@ -22,6 +22,8 @@ class Refusal(NamedTuple):
 
     times: int
     error: str
+    at: float
+    """Of the last."""
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ class Controller:
             if outcome.stored or outcome.may_have_landed:
                 self._cache.note_write(act, outcome.stored, now)
             if outcome.error:
-                self._cache.note_failure(act, outcome.error)
+                self._cache.note_failure(act, outcome.error, now)
             if outcome.stored:
                 self._announcer.written(act)
             # Also after a success: if something undoes each write at once, the two must not race.

@@ -1,5 +1,6 @@
 """Every decision of one moment, as a pure function of the situation."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,7 +25,7 @@ _FRAGILE_FOR = 1800
 @dataclass(frozen=True)
 class Plan:
     writes: Sequence[Act]
-    """The most urgent first, and at most one for an object. Those that have failed before come last."""
+    """The most urgent first, and at most one for an object. Those that have failed come last, in turn."""
     reports: Sequence[Act]
     """What `enforce` would write."""
     notes: Sequence[Note]
@@ -62,7 +63,8 @@ def plan_for(situation: Situation, features: Sequence[Feature] = FEATURES) -> Pl
     notes, reports = [step for step in steps if isinstance(step, Note)], []
     budget, writes = _Budget(situation, active), dict[str, Act]()
     acts = (step for step in steps if isinstance(step, Act))
-    for act in sorted(acts, key=lambda act: (act.node.name in situation.refusals, act.kind.urgency)):
+    failed_at = {name: refusal.at for name, refusal in situation.refusals.items()}
+    for act in sorted(acts, key=lambda act: (failed_at.get(act.node.name, -math.inf), act.kind.urgency)):
         if (refusal := situation.refusals.get(act.node.name)) and refusal.times > 1:
             notes.append(
                 Note(UNWRITABLE, act.node, f"The controller cannot {act.what}: {shorten(refusal.error, 600)}")

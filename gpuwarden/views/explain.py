@@ -82,7 +82,7 @@ def print_told(console: Console, told: Json, own_command: str) -> None:
     headline(console, told["summary"], STATE_STYLES[told["state"]])
     section(console, "Node", _facts(told))
     if shown_operands := [each for each in told["operands"] if each["state"] != DOES_NOT_APPLY]:
-        operands = table("Operand", "NodeState", "Why")
+        operands = table("Operand", "State", "Why")
         for reason in shown_operands:
             operands.add_row(*map(plain, reason.values()))
         say(console)

@@ -10,6 +10,7 @@ from typing import Self
 
 from gpulabels.keys import CC_MODE_STATE, Labels
 from nodeagent.gpus.library import is_validated
+from nodeagent.gpus.sysfs import bus_gpus
 
 NOT_PROBED = (
     "not probed until nvidia-persistenced has started the GPUs, as a probe could disable a confidential one"
@@ -36,10 +37,12 @@ class KeyRisk:
     def read(cls, sysfs: Path, validations_dir: Path) -> Self:
         # The driver has interrupts for a GPU from its start to its stop, so this shows it without a session.
         started = [(gpu / "msi_irqs").is_dir() for gpu in sysfs.glob("bus/pci/drivers/nvidia/*:*")]
+        bus = bus_gpus(sysfs)
+        is_out_of_reach = bool(bus) and all(gpu.passthrough for gpu in bus)
         return cls(
             any((sysfs / "class/misc" / name).exists() for name in _GUEST_DEVICES),
             # The validator has opened and closed a session of its own.
-            (bool(started) and all(started)) or is_validated(validations_dir),
+            (bool(started) and all(started)) or is_validated(validations_dir) or is_out_of_reach,
         )
 
     def forbids_probe(self, labels: Labels) -> bool:

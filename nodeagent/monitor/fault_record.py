@@ -1,5 +1,6 @@
 """The annotation `gpuwarden.dev/faults`: what the agent writes there, and restores from it. No I/O."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ class Inheritance:
     held: Sequence[HeldFailure]
     logged: Sequence[Fault]
     mark: int | None
+    last_heard: float
 
 
 def inherit(
@@ -51,6 +53,7 @@ def inherit(
         is_same_failure = label in ("", record.failure)
         faults = [each for each in faults if has_failed and (is_same_failure or not _is_logged(each))]
         faults += _named_in(condition, known, ledger, now) if has_failed else ()
+    beat = moment(condition, "lastHeartbeatTime")
     return Inheritance(
         [_held(each) for each in faults if not _is_logged(each)],
         [
@@ -59,6 +62,7 @@ def inherit(
             if _is_logged(each) and each.boot == boot
         ],
         mark,
+        _seconds(beat) if beat and _seconds(beat) >= ledger.booted_at else math.inf,
     )
 
 

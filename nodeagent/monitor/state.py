@@ -134,7 +134,7 @@ class AgentState:
             known = inventory.known() if inventory else []
             left = inherit(node, record, known, self.xids.ledger, now)
             self.judge = Judge(known, left.held, self._severities)
-            self.xids.restore(left.logged, left.mark)
+            self.xids.restore(left.logged, left.mark, left.last_heard)
         self.xids.release(annotations.get(agent.RELEASE_ANNOTATION))
         removed_by_admin = had_inventory and self._stored_inventory.text is None
         if mode == self._workload and not removed_by_admin:

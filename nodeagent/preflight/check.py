@@ -43,9 +43,10 @@ def _outwait(
 ) -> PreflightOutcome:
     confirmed_at = time.monotonic()
     deadline = confirmed_at + seconds
-    while (left := deadline - time.monotonic()) > 0:
+    # A failure that nobody confirms any more must not fail the pod.
+    while confirmed_at < deadline:
         on_waiting(failure.message)
-        time.sleep(min(_ASK_AGAIN_SECONDS, left))
+        time.sleep(_ASK_AGAIN_SECONDS)
         if (outcome := ask(True)).result is PreflightResult.FAILED:
             failure, confirmed_at = outcome, time.monotonic()
         elif outcome.result in (PreflightResult.HEALTHY, PreflightResult.SPARED):

@@ -3,6 +3,7 @@
 An Xid is an event, so silence proves nothing: a failure stands until there is evidence of a reset.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -80,8 +81,16 @@ class Faults:
         # The ends of recovery actions, which also end what only the Node remembers.
         self._endings: set[Error] = set()
         self._clean_probes: dict[Error, int] = {}
+        # When the errors were logged that only warn for their age, and since when no agent has been watching.
+        self._old: dict[Error, float] = {}
+        self._unwatched_since = math.inf
         for fault in saved.faults:
-            self._inherit(replace(fault, sequence=saved.sequence) if fault.sequence is None else fault)
+            if fault.sequence is None:  # Release 0.1.0 wrote it, and took any recovery action for a reset.
+                is_request = fault.error.number == RECOVERY_ACTION
+                fault = replace(
+                    fault, sequence=saved.sequence, awaits_reset=fault.awaits_reset and is_request
+                )
+            self._inherit(fault)
 
     @property
     def ledger(self) -> XidLedger:
@@ -91,11 +100,16 @@ class Faults:
     def failing(self) -> list[Fault]:
         return [fault for fault in self._faults.values() if fault.fails]
 
-    def restore(self, recorded: Sequence[Fault], mark: int | None) -> None:
+    def restore(self, recorded: Sequence[Fault], mark: int | None, last_heard: float = math.inf) -> None:
         """Takes in the failures on the Node, as the file may be lost or stale.
 
-        `mark` is the number of the last record that the Node accounts for.
+        `mark` is the number of the last record that the Node accounts for. `last_heard` is an earlier agent's
+        last heartbeat in this boot: nobody has seen what was logged since, so that cannot have been mended.
         """
+        self._unwatched_since = last_heard
+        for error, logged_at in self._old.items():
+            if logged_at > last_heard and (fault := self._faults.get(error)) and fault.excuse == _WAS_OLD:
+                self._inherit(replace(fault, fails=True, excuse=""))
         if mark is not None:
             self._judge_by_mark({fault.error for fault in recorded}, mark)
         for fault in recorded:
@@ -108,10 +122,15 @@ class Faults:
         """What the log held when it was opened. An earlier agent may have read some of it."""
         for record in records:
             if record.sequence > self._ledger.sequence:
-                is_old = not self._ledger.is_read and uptime - record.seconds_after_boot > _OLD_SECONDS
+                age = uptime - record.seconds_after_boot
+                is_old = (
+                    not self._ledger.is_read and age > _OLD_SECONDS and now - age <= self._unwatched_since
+                )
                 if isinstance(record.says, Error) and _key(record.says) in self._faults:
                     self._repeated_unwatched.add(_key(record.says))
                 self._see(record, now, is_old)
+                if is_old and isinstance(record.says, Error) and _key(record.says) in self._faults:
+                    self._old[_key(record.says)] = now - age
         self._note_read(records, is_all)
 
     def see(self, records: Sequence[KernelRecord], now: float) -> None:

@@ -1,7 +1,8 @@
 """The real agent's faults, through restarts on a bad disk and through an upgrade."""
 
 import json
-from datetime import UTC, datetime
+import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -110,3 +111,20 @@ def test_a_failure_that_the_first_release_left_without_its_file_becomes_a_record
     assert "Xid 48" in restarted(agent)["message"]
     wait_until(lambda: FAULTS in annotations(agent) and len(faults(agent)) == 2, "the lost GPU to be cleared")
     assert (faults(agent), labels(agent)[FAILURE]) == ([(2, "RowRemapFailed"), (3, 48)], "90e2d8e0cbc75b1b")
+
+
+@pytest.mark.parametrize("disk", ["full", "cut"])
+def test_an_old_xid_that_came_while_no_agent_ran_fails_without_the_file(agent, disk):
+    if disk == "full":
+        fill_disk(agent)
+    started(agent)
+    agent.stop()
+    if disk == "cut":
+        (agent.folder / "state/xids.json").write_text('{"version":1,"boo')
+    if time.monotonic() < 960:
+        pytest.skip("this machine has been up for less than 16 minutes")
+    beat = f"{datetime.now(UTC) - timedelta(minutes=15):%Y-%m-%dT%H:%M:%SZ}"
+    patch_status(agent, conditions=[agent.condition() | {"lastHeartbeatTime": beat}])
+    agent.nvml.log("NVRM: Xid (PCI:0000:11:00): 48, pid=1, name=python", age=660)
+    agent.nvml.log("NVRM: Xid (PCI:0000:12:00): 48, pid=1, name=python", age=930)
+    assert (restarted(agent)["verdict"], faults(agent)) == ("failed", [(1, 48)])

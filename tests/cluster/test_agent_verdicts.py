@@ -108,3 +108,10 @@ def test_a_plugin_that_is_switched_off_is_no_sign_of_an_xid(agent):
     started(agent)
     more_probes(agent)
     assert agent.verdict()["message"] == "2 GPUs are healthy"
+
+
+def test_a_confidential_node_whose_gpus_are_all_passed_through_says_so(agent):
+    set_labels(agent, {"nvidia.com/cc.mode.state": "on"})
+    agent.nvml.write([], passthrough=h100s(2))
+    agent.start(*FAST)
+    wait_until(lambda: agent.condition().get("reason") == "Passthrough", "the verdict")

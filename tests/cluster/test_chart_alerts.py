@@ -1,6 +1,7 @@
 """A real Prometheus evaluates the chart's alerts over the real servers' metrics. Only `for` is left out."""
 
 import pytest
+import urllib3
 
 from dev.agent import LocalAgent, agent_account
 from dev.chart import render
@@ -35,8 +36,14 @@ def test_each_alert_fires_for_its_cause_and_none_without(plane, tmp_path):
             assert prometheus.wait_for("GPUUnhealthy") == {
                 "GpuwardenGPUUnhealthy": "A GPU of gpu-1 has failed."
             }
+
+            def alert_for_a_pod_that_keeps_asking():
+                urllib3.request("GET", f"{agent.url}/verdict?namespace=jobs&pod=train&waiting=1")
+                return "1 pods wait on gpu-1" in str(prometheus.get("alerts"))
+
+            prometheus.wait_until(alert_for_a_pod_that_keeps_asking, "the alert for a waiting pod")
             plane.set_labels(agent.node_name, {DCGM: "paused-for-mig-change"})
-            prometheus.wait_for("GPUUnhealthy", "PauseStuck")
+            prometheus.wait_until(lambda: "PauseStuck" in str(prometheus.get("alerts")), "the stuck pause")
             agent.stop()
             prometheus.wait_for("AgentSilent")
 

@@ -63,6 +63,16 @@ def test_a_failure_exits_42_and_names_the_gpu(pod):
     )
 
 
+def test_a_check_that_waits_tells_the_pods_owner_what_to_do(pod):
+    with answering(verdict("failed", LOST)) as url:
+        process = pod.preflight(url, GPUWARDEN_FAILURE_WAIT_SECONDS="1")
+        assert process.exit_code() == 42
+    assert (
+        "Your job is not to blame, and none of it has run. This pod waits, and starts by itself when the "
+        "failure clears, or fails with exit code 42 after 1 s. To try another node, delete the pod"
+    ) in process.output()
+
+
 def test_a_long_message_keeps_its_start_and_stays_text(pod):
     with answering(verdict("failed", "GPU 0\x1b[2J\n" + "é" * 5000)) as url:
         assert pod.preflight(url).exit_code() == 42

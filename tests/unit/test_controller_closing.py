@@ -109,6 +109,24 @@ def test_only_an_upgrades_cordon_is_inherited_and_that_at_once(owner, acts):
     assert list(waits(fleet)) == ["release gpu-1"] * len(acts)
 
 
+def test_a_taint_that_gives_way_under_an_upgrades_cordon_leaves_the_node_closed():
+    tainted = changed(cordoned_by("gpu-operator", "True"), spec={"taints": [CLOSED]})
+    fleet = controlled(changed(tainted, metadata={"annotations": closure(isRepeat=True)}), STOCK)
+    assert (fleet.run(), taints(fleet)) == (["retaint gpu-1"], [CLOSED])
+    assert (fleet.run(), taints(fleet), fleet.run()) == (["retaint gpu-1"], [], [])
+    assert list(waits(fleet)) == ["release gpu-1"]
+
+
+def test_nodes_whose_writes_have_failed_take_turns_at_the_last_place():
+    fleet = controlled(node("a", "False"), node("b", "False"), quarantine={"maxNodes": 1})
+    tried = []
+    for _ in range(4):
+        (act,) = fleet.plan(10).writes
+        fleet.cache.note_failure(act, "refused", fleet.now)
+        tried.append(act.node.name)
+    assert tried == ["a", "b", "a", "b"]
+
+
 def test_the_closure_names_every_gpu_in_the_agents_record():
     faults = [
         {"reason": "XidError", "remedy": "reset", "since": "2026-01-01T00:00:00Z", "gpu": n, "xid": 48}
@@ -151,7 +169,7 @@ def fail(fleet, acts, *, is_answered):
     for act in acts:
         if not is_answered:
             fleet.cache.note_write(act, None, fleet.now)
-        fleet.cache.note_failure(act, "denied by a policy")
+        fleet.cache.note_failure(act, "denied by a policy", fleet.now)
 
 
 @pytest.mark.parametrize(("is_answered", "seconds"), [(True, 0), (False, 60)])

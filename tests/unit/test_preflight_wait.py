@@ -43,7 +43,8 @@ def play(monkeypatch, limit, *periods):
             [("FAILED", 1), ("UNCHECKED", 290), ("FAILED", 291), ("UNCHECKED", math.inf)],
             ("UNCHECKED", 590),
         ),
-        (90, [("FAILED", 1), ("UNCHECKED", math.inf)], ("FAILED", 90)),
+        (90, [("FAILED", 1), ("UNCHECKED", math.inf)], ("UNCHECKED", 300)),
+        (90, [("FAILED", 1), ("UNCHECKED", 120), ("FAILED", math.inf)], ("FAILED", 120)),
         (math.inf, [("UNCHECKED", math.inf)], ("UNCHECKED", 0)),
     ],
 )

@@ -3,6 +3,7 @@
 import json
 import os
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -345,3 +346,12 @@ def test_reading_goes_on_after_the_kernel_has_overwritten_records(tmp_path, monk
     with monkeypatch.context() as patch:
         patch.setattr(os, "read", as_the_device_does)
         assert (numbers(log), log.overruns, log.problem) == ([79], 1, "")
+
+
+def test_a_reset_that_an_earlier_release_awaited_is_not_taken_on_trust():
+    """It noted that for any recovery action, such as a drain."""
+    error = {"kind": "xid", "address": "0000:11:00.0", "number": 48}
+    fault = {"error": error, "fails": True, "seenAt": 1, "awaitsReset": True}
+    faults = Faults(Severities(), msgspec.convert({"version": 1, "faults": [fault]}, XidLedger))
+    faults.see_gpus([Gpu(0, "GPU-1", pci_address="0000:11:00.0", recovery_action=0)], 2)
+    assert [each.error.number for each in faults.failing] == [48]

@@ -33,6 +33,7 @@ CLOSE, RESTORE, RETAINT, REOPEN, FORGET = _ACTS = (
 CAP, RELEASE = _WAITS = Wait("cap", "QuarantineCapReached"), Wait("release", "NodeAwaitsRelease")
 
 _REPEAT_WITHIN = timedelta(weeks=1)
+_UNTAINT, _INHERIT = "remove the taint from the cordoned node", "keep the cordon of the node's driver upgrade"
 _CORDON_COSTS = "A cordon uses up one of a driver upgrade's maxUnavailable, and the node skips that queue"
 
 
@@ -79,9 +80,11 @@ def _steps(seen: ObservedNode, situation: Situation) -> Iterator[Step | None]:
 
 def _act(seen: ObservedNode, situation: Situation) -> Act | None:
     node, now, settings = seen.node, situation.now, situation.settings.quarantine
-    if closures.has_our_cordon(node):
-        return None
     why_soft = why_not_hard(situation.fleet.cluster, node, QUARANTINE_TAINT)
+    if closures.has_our_cordon(node):
+        if not (why_soft and HARD in effects_of(node, QUARANTINE_TAINT)):
+            return None
+        return Act(RETAINT, node, closures.taints_patch(node, [QUARANTINE_TAINT]), _UNTAINT, why_soft)
     if closures.is_closed(node):
         return _keep_taint(seen, situation, why_soft)
     if settings.method == CORDON or (settings.method == "auto" and why_soft):
@@ -128,8 +131,11 @@ def _cordon(node: Node, why_no_taint: str, now: Now) -> Act | None:
         return Act(CLOSE, node, patch, "cordon the node", why)
     if not closures.has_upgrades_cordon(node):
         return None  # An administrator's, which stays theirs.
-    patch = merged(patch, {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name}})
-    return Act(CLOSE, node, patch, "keep the cordon of the node's driver upgrade", why, is_apply=True)
+    return Act(CLOSE, node, _as_apply(patch, node), _INHERIT, why, is_apply=True)
+
+
+def _as_apply(patch: Json, node: Node) -> Json:
+    return merged(patch, {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name}})
 
 
 def _taint(node: Node, why_soft: str, now: Now) -> Act:
@@ -175,17 +181,13 @@ def _stays_soft(node: Node, situation: Situation) -> bool:
 
 def _cordon_in_its_place(node: Node, closure: Closure, why: str) -> Act:
     untainted = closures.taints_patch(node, [QUARANTINE_TAINT])
-    if node.is_cordoned:  # It is closed anew if that cordon is an upgrade's, or once it is lifted.
-        return Act(
-            RETAINT,
-            node,
-            merged(record_on(node).patch(closed=None), untainted),
-            "remove the taint from the cordoned node",
-            why,
-        )
     record = record_on(node).patch(closed=msgspec.structs.replace(closure, method=CORDON))
-    patch = merged(record, untainted, {"spec": {"unschedulable": True}})
-    return Act(RETAINT, node, patch, "replace the taint with a cordon", f"{why}. {_CORDON_COSTS}")
+    cordoned, costs = merged(record, {"spec": {"unschedulable": True}}), f"{why}. {_CORDON_COSTS}"
+    if closures.has_upgrades_cordon(node):  # The taint goes in the next write, so the node is never open.
+        return Act(RETAINT, node, _as_apply(cordoned, node), _INHERIT, costs, is_apply=True)
+    if node.is_cordoned:  # An administrator's. If it is lifted while the node is failed, ours follows.
+        return Act(RETAINT, node, merged(record_on(node).patch(closed=None), untainted), _UNTAINT, why)
+    return Act(RETAINT, node, merged(cordoned, untainted), "replace the taint with a cordon", costs)
 
 
 def _is_repeat(node: Node) -> bool:
