@@ -1,6 +1,8 @@
-"""Writes what the chart shares with the Python rules, the tables and the CEL: `make generate`."""
+"""Writes what the chart shares with the package, the tables, the CEL and the version: `make generate`."""
 
 import json
+import re
+import tomllib
 
 from dev.cel.conditions import CONDITIONS
 from dev.cel.pieces import Piece, as_template, as_variables
@@ -13,6 +15,7 @@ from gpulabels.resources import OF_DEVICE_PLUGIN
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE
 
 TABLES = ROOT / "charts" / "gpuwarden" / "tables.json"
+MANIFEST = ROOT / "charts" / "gpuwarden" / "Chart.yaml"
 CEL = ROOT / "charts" / "gpuwarden" / "templates" / "_generated.tpl"
 
 
@@ -38,6 +41,12 @@ def chart_cel() -> str:
     return "\n".join([header, *map(as_template, (*CONDITIONS, variables, *PATCHES))])
 
 
+def chart_manifest() -> str:
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    return re.sub("(?m)^(version|appVersion): .*", rf"\1: {version}", MANIFEST.read_text())
+
+
 if __name__ == "__main__":
     TABLES.write_text(chart_tables())
     CEL.write_text(chart_cel())
+    MANIFEST.write_text(chart_manifest())

@@ -7,6 +7,7 @@ hide or imitate that. A request that would be stored is never a probe.
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 
 import msgspec
 
@@ -36,6 +37,8 @@ class ProbeAnswer(msgspec.Struct, frozen=True, rename="camel"):
     enforce_on: dict[str, str] = {}
     config: str = ""
     """Its digest."""
+    version: str = "0.1.0"
+    """That release sent none."""
 
 
 def probe_value(route: str) -> str:
@@ -51,6 +54,7 @@ def answering_probes(hooks: Mapping[str, Hook], config: Config) -> dict[str, Hoo
         config.trial,
         config.enforce_on,
         config.digest,
+        version("gpuwarden"),
     )
     finding = Finding(_RULE, Outcome.DENIED, msgspec.json.encode(answer).decode())
     verdict = Verdict("doctor", (Ruling(finding, Outcome.DENIED),))

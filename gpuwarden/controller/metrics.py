@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
 from itertools import product
 
 import prometheus_client as prometheus
@@ -44,6 +45,8 @@ class Metrics:
         )
         for feature, mode in product(FEATURES, Mode):
             modes.labels(feature.name, mode).set(config.mode_of(feature.name) is mode)
+        build = prometheus.Info("gpuwarden_build", "1 for the running version.", registry=registry)
+        build.info({"component": "controller", "version": version("gpuwarden")})
         prometheus.ProcessCollector(registry=registry)
         registry.register(self)
 

@@ -62,7 +62,7 @@ def test_the_container(plane, team):
     admitted = admit(plane, team, pod)
     assert admitted.spec["initContainers"][0] == {
         "name": "gpuwarden-preflight",
-        "image": "gpuwarden:0.1.0",
+        "image": "gpuwarden:0.2.0",
         "imagePullPolicy": "IfNotPresent",
         "command": ["gpuwarden-agent", "preflight"],
         "env": [
