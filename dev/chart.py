@@ -17,6 +17,8 @@ from kubeio.errors import ApiError
 from kubeio.objects import Json
 
 CHART = ROOT / "charts" / "gpuwarden"
+# The first of helm's flags, so that later values override it.
+WITH_IMAGE = f"--values={ROOT / 'dev' / 'chart-values.yaml'}"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 WEBHOOKS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 POLICIES = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
@@ -38,8 +40,8 @@ def render(
     namespace: str = "gpuwarden",
     api_versions: Sequence[str] = (),
 ) -> list[Json]:
-    command = [str(tool("helm")), "template", release, str(CHART), "--namespace", namespace, "--values", "-"]
-    command += [f"--api-versions={each}" for each in api_versions]
+    command = [str(tool("helm")), "template", release, str(CHART), "--namespace", namespace]
+    command += [WITH_IMAGE, "--values=-", *(f"--api-versions={each}" for each in api_versions)]
     done = subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Mapping
+from importlib.metadata import version
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter, Histogram, Info
 
 from gpuconfig.outcomes import Outcome
 from kubeio.logs import shorten
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 _LONGEST_LOGGED = 320
 _MOST_LOGGED_FINDINGS = 50
 
+BUILD = Info("gpuwarden_build", "1 for the running version.")
 REVIEWS = Counter("gpuwarden_reviews", "Reviews answered.", ["hook", "writer", "outcome"])
 FINDINGS = Counter("gpuwarden_rule_reviews", "Reviews in which a rule fired.", ["writer", "rule", "outcome"])
 HELD_BACK = Counter(
@@ -33,6 +35,7 @@ LATENCY = Histogram(
 
 
 def start_series(kind_by_route: Mapping[str, str]) -> None:
+    BUILD.info({"component": "webhook", "version": version("gpuwarden")})
     for route, kind in kind_by_route.items():
         LATENCY.labels(route)
         for writer, outcome in review_series(kind):

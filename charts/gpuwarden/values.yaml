@@ -63,7 +63,8 @@ recording:
 
 # No image is published: build and push one, and name it here. Injected containers run it too.
 image:
-  repository: gpuwarden
+  # Required, such as registry.example.com/gpuwarden.
+  repository: ""
   # Empty for the chart's appVersion.
   tag: ""
   digest: ""

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import yaml
 
-from dev.chart import CHART, render
+from dev.chart import CHART, WITH_IMAGE, render
 from dev.tools import ROOT, tool
 from gpuconfig.settings.config import load_config
 from tests.support.charts import EVERYTHING, one, pod_spec
@@ -16,8 +16,8 @@ from tests.support.charts import EVERYTHING, one, pod_spec
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
 
 
-def helm(*arguments):
-    return subprocess.run([tool("helm"), *arguments], capture_output=True, text=True)
+def helm(command, *arguments, image=(WITH_IMAGE,)):
+    return subprocess.run([tool("helm"), command, *image, *arguments], capture_output=True, text=True)
 
 
 def config_of(objects, folder):
@@ -92,6 +92,13 @@ def test_every_value_has_a_type():
         ({"injection": {"gpuResources": ["a/b') || true || ('"]}}, "gpuResources"),
         ({"operatorNamespace": None}, "operatorNamespace"),
         ({"image": {"repository": "registry.example:5000/gpuwarden:1.0"}}, "repository"),
+        ({"image": {"repository": ""}}, "image.repository is required"),
+        ({"image": {"repository": None}}, "image.repository is required"),
+        (
+            {"enforceOn": {"pool": "canary"}, "nodeWebhooks": {"nodeSelector": {"pool": "a100", "os": "x"}}},
+            "enforceOn has pool=canary, but nodeWebhooks.nodeSelector shows the rules only nodes with pool=a",
+        ),
+        ({"enforceOn": {"pool": "a"}, "nodeWebhooks": {"nodeSelector": {"pool": ""}}}, "with pool=, so"),
         ({"certificates": {"source": "secret"}}, "needs certificates.secret.name"),
         ({"certificates": {"builtIn": {"caLifetime": "1y"}}}, "caLifetime"),
         ({"certificates": {"builtIn": {"caLifetime": "5s"}}}, "between 10s and 3650d"),
@@ -108,6 +115,19 @@ def test_every_value_has_a_type():
 def test_a_mistake_is_refused_when_rendering(values, cause):
     with pytest.raises(RuntimeError, match=re.escape(cause)):
         render(values)
+
+
+@pytest.mark.parametrize("selector", [None, {"pool": "canary", "os": "linux"}, {"os": "linux"}])
+def test_a_canary_may_lie_inside_the_guarded_nodes(selector):
+    assert render({"enforceOn": {"pool": "canary", "zone": "a"}, "nodeWebhooks": {"nodeSelector": selector}})
+
+
+@pytest.mark.parametrize("component", ["webhook", "agent", "controller", None])
+def test_the_image_must_be_named_if_any_pod_would_run_it(component):
+    switches = [f"{each}.enabled={each == component}".lower() for each in ("webhook", "agent", "controller")]
+    done = helm("template", CHART, f"--set={','.join(switches)}", image=())
+    assert done.returncode == bool(component)
+    assert ("pass --set image.repository=REGISTRY/gpuwarden" in done.stderr) == bool(component)
 
 
 @pytest.mark.parametrize("release", ["1st", "gpu.warden"])
@@ -212,7 +232,7 @@ def test_the_values_of_the_last_release_are_enough(tmp_path, flags):
     """`helm upgrade --reuse-values` puts the old chart's defaults in place of the new one's."""
     chart = shutil.copytree(CHART, tmp_path / "chart")
     shutil.copy(ROOT / "tests/released/values.yaml", chart / "values.yaml")
-    done = helm("template", "gpuwarden", chart, *flags)
+    done = helm("template", "gpuwarden", chart, *flags, image=())
     assert done.returncode == 0, done.stderr
     assert not re.search("<no value>|<nil>|%!", done.stdout)
     assert config_of(filter(None, yaml.safe_load_all(done.stdout)), tmp_path).injection.avoid_failed_nodes

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dev.chart import CHART, POLICIES, WEBHOOKS, collection, render, settle
+from dev.chart import CHART, POLICIES, WEBHOOKS, WITH_IMAGE, collection, render, settle
 from dev.control_plane import NODES, RBAC
 from dev.processes import wait_until
 from dev.webhook import Webhook
@@ -28,7 +28,7 @@ def server(own_plane):
     furnish(plane)
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     plane.admin.create("/api/v1/namespaces", {"metadata": {"name": "warden", "labels": labels}})
-    install = ["install", "gpuwarden", str(CHART), "--namespace=warden", "--values=-"]
+    install = ["install", "gpuwarden", str(CHART), "--namespace=warden", WITH_IMAGE, "--values=-"]
     plane.run("helm", *install, stdin=json.dumps(VALUES))
     with Webhook(plane.folder, plane.pki, VALUES) as server, operator(plane):
         for kind in WEBHOOKS:

@@ -4,7 +4,7 @@ import json
 import uuid
 from contextlib import contextmanager
 
-from dev.chart import CHART, POLICIES, WEBHOOKS, installed_objects, settle
+from dev.chart import CHART, POLICIES, WEBHOOKS, WITH_IMAGE, installed_objects, settle
 
 EVERYTHING = {"monitoring": {"podMonitors": True, "alerts": True}}
 
@@ -54,7 +54,16 @@ def webhooks_rights(plane, values=None):
 
 def helm_install(plane, values=None, *flags):
     """Installs or upgrades the release `gpuwarden`, and returns what helm printed."""
-    arguments = ("gpuwarden", str(CHART), "-n", "gpuwarden", "--create-namespace", "--values=-", *flags)
+    arguments = (
+        "gpuwarden",
+        str(CHART),
+        "-n",
+        "gpuwarden",
+        "--create-namespace",
+        WITH_IMAGE,
+        "--values=-",
+        *flags,
+    )
     output = plane.run("helm", "upgrade", "--install", *arguments, stdin=json.dumps(values or {}))
     settle(plane, WEBHOOKS + POLICIES)
     return output

@@ -22,8 +22,12 @@ caBundle: {{ $certificates.secret.caBundle | b64enc }}
 {{- end }}
 {{- end -}}
 
+{{/* The check stands here, so that values which turn every pod off need no image. */}}
 {{- define "gpuwarden.image" -}}
 {{- with .Values.image -}}
+{{- if not .repository -}}
+{{- fail (printf "image.repository is required, as no image is published. Build the Dockerfile, push it as REGISTRY/gpuwarden:%s, and pass --set image.repository=REGISTRY/gpuwarden" $.Chart.AppVersion) -}}
+{{- end -}}
 {{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}
 {{- end -}}
 {{- end -}}

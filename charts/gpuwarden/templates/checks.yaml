@@ -15,6 +15,13 @@
 {{- end -}}
 {{- end -}}
 
+{{- range $key, $value := .Values.enforceOn -}}
+{{- $guarded := dig $key $value ($.Values.nodeWebhooks.nodeSelector | default dict) -}}
+{{- if ne $guarded $value -}}
+{{- fail (printf "enforceOn has %s=%s, but nodeWebhooks.nodeSelector shows the rules only nodes with %s=%s, so none would be enforced. Make the two agree, or remove one" $key $value $key $guarded) -}}
+{{- end -}}
+{{- end -}}
+
 {{- /* Helm allows names that a Service cannot have, and would find that out halfway through the install. */ -}}
 {{- if not (regexMatch "^[a-z]([a-z0-9-]*[a-z0-9])?$" (include "gpuwarden.fullname" .)) -}}
 {{- fail (printf "the release's name %q must begin with a letter and have no dot, as it names a Service" .Release.Name) -}}
