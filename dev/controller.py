@@ -39,6 +39,7 @@ class LocalController:
         pause_seconds = values.get("controller", {}).get("pauses", {}).pop("afterSeconds", None)
         objects = [each for each in installed_objects(values) if each["metadata"]["name"].startswith(NAME)]
         plane.ensure_account(NAMESPACE)
+        plane.ensure_account(values.get("operatorNamespace", "gpu-operator"))
         items = [each for each in objects if each["kind"] in _ACCESS]
         manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
         flags = ("--server-side", "--force-conflicts", "--validate=false", "--filename=-")
