@@ -29,7 +29,8 @@ class Deployment:
         self.balancer = Balancer()
 
     def __enter__(self) -> Self:
-        self._plane.ensure_account(NAMESPACE)
+        for namespace in {NAMESPACE, *(role["metadata"]["namespace"] for role in self._of_kind("Role"))}:
+            self._plane.ensure_account(namespace)
         self._apply(self._of_kind(*_ACCESS))
         self.replicas = [self._replica() for _ in range(self._count)]
         port = self.balancer.port if self._count > 1 else self.replicas[0].port

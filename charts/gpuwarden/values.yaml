@@ -162,7 +162,7 @@ agent:
   podLabels: {}
   podAnnotations: {}
   extraArgs: []
-  # Holds an agent's token to its own node, and to its own labels, annotations and conditions.
+  # Holds an agent's token to its own node, and to its own labels, annotations, conditions and Events.
   policy:
     enabled: true
 
@@ -205,8 +205,8 @@ controller:
   podAnnotations: {}
 
 rbac:
-  # Where the webhook may read ConfigMaps: cluster, or operatorNamespace, which must then exist.
-  configMaps: cluster
+  # Where the webhook and the controller may read ConfigMaps: operatorNamespace, which must exist, or cluster.
+  configMaps: operatorNamespace
 
 monitoring:
   # A ConfigMap with the Grafana dashboard, labelled for Grafana's sidecar.

@@ -13,6 +13,7 @@ from dev.controller import enforcing
 from dev.processes import wait_until
 from dev.tools import ROOT, tool
 from gpuconfig.settings.config import Config
+from gpuwarden.objects.node import Node
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from tests.support.charts import helm_install, installed, one
@@ -178,12 +179,47 @@ def test_the_policy_holds_its_token_to_the_fields_of_what_is_enforced(site, sett
         assert all(may(site.admin, each) for each in NEVER)
 
 
+NFD = "feature.node.kubernetes.io/pci-{}.present"
+SIGNS = {
+    "nfd": ({NFD.format("10de"): "true"}, {}, True),
+    "nfd-with-device": ({NFD.format("0302_10de_2330"): "true"}, {}, True),
+    "operator": ({"nvidia.com/gpu.present": "true"}, {}, True),
+    "plugin": ({}, {"capacity": {"nvidia.com/gpu": "8"}}, True),
+    "sandbox-plugin": ({}, {"capacity": {"nvidia.com/GH100_H100": "8"}}, True),
+    "agent": ({}, {"conditions": [{"type": "GPUHealthy", "status": "False"}]}, True),
+    "bare": ({}, {}, False),
+    "cpu": (
+        {NFD.format("0300_1a03"): "true", "node-role.kubernetes.io/control-plane": ""},
+        {"capacity": {"nvidia.com/hostdev": "1"}, "conditions": [{"type": "Ready", "status": "True"}]},
+        False,
+    ),
+}
+
+
+def test_it_may_close_only_a_node_with_a_sign_of_a_gpu_and_undo_its_marks_on_any(site):
+    def add(name, labels, status, **parts):
+        node = {"metadata": {"name": name, "labels": labels}, "status": status}
+        site.admin.create(NODES, node)
+        site.patch(name, **(taints() | parts))
+        return Node.of(site.node(name))
+
+    with installed(site.plane, ALONE | {"controller": enforcing()["controller"] | {"enabled": True}}):
+        client = as_controller(site.plane)
+        wait_until(lambda: may(client, CLOSE), "its rights")
+        for name, (labels, status, has_gpu) in SIGNS.items():
+            assert add(name, labels, status).is_gpu_node == has_gpu
+            assert [may(client, each, name) for each in (taints(CLOSED), CORDON)] == [has_gpu] * 2, name
+
+        add("marked", {}, {}, **taints(CLOSED, HELD), metadata={"annotations": {RECORD: "{}"}})
+        assert may(client, taints() | {"metadata": {"annotations": {RECORD: None}}}, "marked")
+
+
 def test_the_emergency_steps_stop_it_spare_its_policy_and_reopen_its_nodes(site):
     deployment = f"/apis/apps/v1/namespaces/gpuwarden/deployments/{NAME}"
     page = (ROOT / "docs/install.md").read_text().partition("## In an emergency")[2].split("```")[1]
     commands = [shlex.split(line) for line in page.replace("\\\n", "").splitlines()[1:]]
     with installed(site.plane, enforcing()) as notes:
-        assert f"delete deployment {NAME}\n  gpuwarden cleanup --controller-only" in notes
+        assert f"delete deployment {NAME}\n  gpuwarden cleanup --controller-only --namespace" in notes
         site.add("closed", "False", taints=[FOREIGN, HELD, CLOSED])
         refused = gpuwarden(*commands[-1][1:], kubeconfig=site.plane.kubeconfig)
         assert refused.exit_code == 1 and "delete its Deployment first" in refused.stderr

@@ -31,7 +31,6 @@ def may(plane, account, verb, resource, namespace="", name=""):
 
 @pytest.fixture(scope="class")
 def default_release(own_plane):
-    assert not own_plane.admin.find("/api/v1/namespaces/gpu-operator")
     with installed(own_plane, {}, "--no-hooks"):
         yield
 
@@ -65,7 +64,6 @@ class TestDefaults:
     @pytest.mark.parametrize(
         ("resource", "verbs"),
         [
-            ("configmaps", "get list watch"),
             ("clusterpolicies.nvidia.com", "list watch"),
             ("limitranges", "list watch"),
             ("jobs.batch", "get"),
@@ -118,16 +116,29 @@ class TestDefaults:
         assert bundles() == filled
 
 
-def test_config_maps_can_be_narrowed_to_the_operators_namespace(own_plane):
+@pytest.mark.parametrize("account", ["gpuwarden", "gpuwarden-controller"])
+def test_only_the_operators_config_maps_can_be_read_unless_the_values_ask_for_all(own_plane, account):
     def readable():
-        namespaces = ("nvidia", "default")
-        return [each for each in namespaces if may(own_plane, "gpuwarden", "watch", "configmaps", each)]
+        namespaces = ("nvidia", "default", "kube-system", "")
+        return [
+            [each for each in namespaces if may(own_plane, account, verb, "configmaps", each)]
+            for verb in ("get", "list", "watch")
+        ]
 
-    own_plane.ensure_account("nvidia")
-    with installed(own_plane, {"operatorNamespace": "nvidia"}):
-        assert readable() == ["nvidia", "default"]
-        helm_install(own_plane, {"operatorNamespace": "nvidia", "rbac": {"configMaps": "operatorNamespace"}})
-        assert wait_until(lambda: readable() == ["nvidia"], "the narrower role")
+    with installed(own_plane, {"operatorNamespace": "nvidia"}) as notes:
+        assert readable() == [["nvidia"]] * 3 and "WARNING" not in notes
+        notes = helm_install(own_plane, {"operatorNamespace": "nvidia", "rbac": {"configMaps": "cluster"}})
+        assert "WARNING: gpuwarden may read the ConfigMaps of every namespace" in notes
+        wait_until(lambda: readable() == [["nvidia", "default", "kube-system", ""]] * 3, "the wider role")
+
+
+def test_an_install_before_the_operators_namespace_names_it_and_can_be_run_again(own_plane):
+    try:
+        with pytest.raises(RuntimeError, match='namespaces "later" not found'):
+            helm_install(own_plane, {}, "--set=operatorNamespace=later")
+        assert "STATUS: deployed" in helm_install(own_plane, {"operatorNamespace": "later"})
+    finally:
+        helm_uninstall(own_plane)
 
 
 def statuses_of_two_writes(plane):

@@ -28,8 +28,7 @@ def test_every_webhook_fails_open_within_two_seconds(default):
 
 
 def test_one_value_moves_the_operators_namespace_everywhere():
-    values = {"rbac": {"configMaps": "operatorNamespace"}}
-    here, there = (json.dumps(render(values | {"operatorNamespace": name})) for name in ("one-ns", "two-ns"))
+    here, there = (json.dumps(render({"operatorNamespace": name})) for name in ("one-ns", "two-ns"))
     assert here.count("one-ns") == there.count("two-ns") >= 8
     assert "serviceaccount:gpu-operator" not in here and '"gpu-operator"' not in here
 
@@ -153,10 +152,8 @@ def test_each_part_can_be_turned_off():
     without_agent = render({"agent": off})
     assert "gpuwarden-agent" not in {each["metadata"]["name"] for each in without_agent}
     assert "preflight" not in hooks(without_agent)
-    names = [
-        each["metadata"]["name"] for each in render({"agent": {"policy": off}}) if "Admission" in each["kind"]
-    ]
-    assert set(names) == {"gpuwarden-stale-writes", "gpuwarden-test"}
+    policies = [each for each in render({"agent": {"policy": off}}) if "Admission" in each["kind"]]
+    assert policies and "gpuwarden:gpuwarden-agent" not in json.dumps(policies)
 
 
 def test_cert_manager_issues_the_files_and_fills_in_the_bundle():

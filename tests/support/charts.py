@@ -54,16 +54,9 @@ def webhooks_rights(plane, values=None):
 
 def helm_install(plane, values=None, *flags):
     """Installs or upgrades the release `gpuwarden`, and returns what helm printed."""
-    arguments = (
-        "gpuwarden",
-        str(CHART),
-        "-n",
-        "gpuwarden",
-        "--create-namespace",
-        WITH_IMAGE,
-        "--values=-",
-        *flags,
-    )
+    plane.ensure_account((values or {}).get("operatorNamespace", "gpu-operator"))
+    release = ("gpuwarden", str(CHART), "-n", "gpuwarden", "--create-namespace")
+    arguments = (*release, WITH_IMAGE, "--values=-", *flags)
     output = plane.run("helm", "upgrade", "--install", *arguments, stdin=json.dumps(values or {}))
     settle(plane, WEBHOOKS + POLICIES)
     return output

@@ -28,10 +28,10 @@ spec:
         resources: [nodes/status]
   matchConditions:
     - name: written-by-an-agent
-      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
+      expression: {{ include "gpuwarden.cel.isAccount" (list . $name) }}
   variables:
     - name: ownNode
-      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+      expression: {{ include "gpuwarden.cel.tokensNode" . }}
     {{- range $variable, $field := dict "Labels" "metadata.?labels" "Annotations" "metadata.?annotations" "Status" "?status" }}
     - name: live{{ $variable }}
       expression: dyn(oldObject).{{ $field }}.orValue({})

@@ -27,7 +27,7 @@ spec:
         resources: [nodes]
   matchConditions:
     - name: written-by-the-controller
-      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
+      expression: {{ include "gpuwarden.cel.isAccount" (list . $name) }}
   variables:
     {{- range $variable, $field := dict "Labels" "metadata.?labels" "Annotations" "metadata.?annotations" "Spec" "?spec" }}
     - name: live{{ $variable }}
@@ -64,6 +64,13 @@ spec:
       {{- end }}
     - name: foreignAnnotations
       expression: variables.changedAnnotations.filter(k, k != 'gpuwarden.dev/controller')
+    {{- /* At least what `Node.is_gpu_node` takes for one. The controller can write none of these. */}}
+    - name: hasSignOfGpu
+      expression: |-
+        variables.liveLabels.exists(k, k.startsWith('nvidia.com/') || (variables.liveLabels[k] == 'true' &&
+          k.matches('^feature[.]node[.]kubernetes[.]io/pci-(03(0[02])?_)?10de(_[A-Za-z0-9_]+)?[.]present$'))) ||
+        dyn(oldObject).?status.?conditions.orValue([]).exists(c, c.type in ['GPUHealthy', 'GPUOperandsStuck']) ||
+        dyn(oldObject).?status.?capacity.orValue({}).exists(k, k.matches('^nvidia[.]com/(p?gpu|mig-|[A-Z])'))
   validations:
     - expression: "!('gpuwarden.dev/hands-off' in variables.liveAnnotations)"
       reason: Forbidden
@@ -84,6 +91,12 @@ spec:
           (t.key == '{{ $quarantine }}' && t.effect != 'NoExecute'))
       reason: Forbidden
       message: the controller may add only its quarantine taint, and never with NoExecute
+    {{- /* Taking a mark away needs no sign. A node that has the taint already may be closed in another way. */}}
+    - expression: |-
+        (variables.sentTaints.all(t, t in variables.liveTaints) && !('unschedulable' in variables.changedSpec)) ||
+        variables.liveTaints.exists(t, t.key == '{{ $quarantine }}') || variables.hasSignOfGpu
+      reason: Forbidden
+      message: the controller may close only a node that has a sign of a GPU, or the condition GPUHealthy
     - expression: |-
         variables.changedSpec.all(k, k == 'taints'
           {{- if $cordons }} || (k == 'unschedulable' && k in variables.sentSpec){{ end }}) &&

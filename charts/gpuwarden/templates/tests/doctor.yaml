@@ -46,7 +46,7 @@ spec:
         resources: [pods]
   matchConditions:
     - name: sent-by-the-test
-      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
+      expression: {{ include "gpuwarden.cel.isAccount" (list . $name) }}
   validations:
     - expression: request.dryRun
       message: this account may only make dry runs
