@@ -271,3 +271,10 @@ def test_an_older_watch_event_does_not_overwrite_the_controllers_own_write():
     fleet.cache.put(NODES, "gpu-1", Node.of(stored), fleet.now)
     fleet.cache.put(NODES, "gpu-1", act.node, fleet.now)
     assert [each.kind.label for each in fleet.plan(10).writes] == ["close"]
+
+
+def test_the_closure_of_an_open_node_with_no_sign_of_a_gpu_is_dropped():
+    bare = node("cpu", None, annotations=closure())
+    bare["metadata"]["labels"], bare["status"] = {}, {}
+    fleet = controlled(bare)
+    assert (fleet.run(), fleet.run(WEEK), taints(fleet, "cpu")) == (["forget cpu"], [], [])

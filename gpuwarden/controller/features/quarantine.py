@@ -81,6 +81,9 @@ def _act(seen: ObservedNode, situation: Situation) -> Act | None:
     node, now, settings = seen.node, situation.now, situation.settings.quarantine
     if closures.has_our_cordon(node):
         return None
+    if record_on(node).closed and not node.is_gpu_node and not closures.closed_by(node):
+        why = "the node is open and has no sign of a GPU, so the chart's policy would refuse to close it"
+        return Act(FORGET, node, closures.reopening_patch(node, now.wall), "drop the closure", why)
     why_soft = why_not_hard(situation.fleet.cluster, node, QUARANTINE_TAINT)
     if closures.is_closed(node):
         return _keep_taint(seen, situation, why_soft)
