@@ -36,6 +36,12 @@ class Watches:
         self._news: SimpleQueue[tuple[Resource, object, Event]] = SimpleQueue()
         self._current: dict[Resource, object] = {}
         self._whole: set[object] = set()
+        self._refused: set[Resource] = set()
+
+    @property
+    def needed(self) -> list[Resource]:
+        """What the cache must know, as of the last `feed`."""
+        return [resource for resource in WATCHED if resource not in self._refused]
 
     @property
     def are_whole(self) -> bool:
@@ -55,6 +61,7 @@ class Watches:
             resource, ticket, event = self._news.get()
             if ticket is not self._current[resource]:
                 continue
+            (self._refused.add if _is_done_without(resource, event) else self._refused.discard)(resource)
             match event:
                 case Listed(items):
                     cache.replace(resource, {item["name"]: item["record"] for item in items}, clock())
@@ -70,10 +77,11 @@ class Watches:
             if ticket is not self._current[resource]:
                 self._whole.discard(ticket)
                 return
-            if isinstance(event, Interrupted):
+            is_settled = isinstance(event, Listed) or _is_done_without(resource, event)
+            if isinstance(event, Interrupted) and not is_settled:
                 self._whole.discard(ticket)
             self._news.put((resource, ticket, event))
-            if isinstance(event, Listed):
+            if is_settled:
                 self._whole.add(ticket)
 
     def _events(self, resource: Resource) -> Iterator[Event]:
@@ -87,7 +95,7 @@ class Watches:
                 continue
             for event in list_and_watch(self._client, path, _SELECTORS.get(resource), keep=keep):
                 yield event
-                if resource in _OPTIONAL and _is_absent(event):
+                if resource in _OPTIONAL and _status(event) == 404:
                     break
 
     def _may_be_served(self, path: str) -> bool:
@@ -101,8 +109,15 @@ class Watches:
             end_process()
 
 
-def _is_absent(event: Event) -> bool:
-    return isinstance(event, Interrupted) and isinstance(event.error, ApiError) and event.error.status == 404
+def _status(event: Event) -> int | None:
+    return (
+        event.error.status if isinstance(event, Interrupted) and isinstance(event.error, ApiError) else None
+    )
+
+
+def _is_done_without(resource: Resource, event: Event) -> bool:
+    """The right to ConfigMaps goes when the operator's namespace does, and closing a node needs none."""
+    return resource is CONFIG_MAPS and _status(event) == 403
 
 
 def _kept(resource: Resource, config: Config, item: Json) -> Json:
