@@ -12,7 +12,7 @@ from gpuwarden.controller.metrics import Metrics
 from gpuwarden.controller.plan import plan_for
 from gpuwarden.controller.standing_audit import StandingAudit
 from gpuwarden.controller.steps import Act, Now
-from gpuwarden.controller.watches import WATCHED, Watches
+from gpuwarden.controller.watches import Watches
 from gpuwarden.controller.writer import AT_ONCE, PlanWriter, WriteResult
 from kubeio.client import Client
 from kubeio.events import EventQueue
@@ -74,7 +74,7 @@ class Controller:
         self._watches.feed(self._cache, _now)
         for act in self._cache.take_landed():
             self._announcer.written(act)
-        if not (self._may_write() and self._cache.knows(WATCHED)):
+        if not (self._may_write() and self._cache.knows(self._watches.needed)):
             self.metrics.synced.set(0)
             self.metrics.show_nothing()
             return False

@@ -98,7 +98,8 @@ def fleet_of(records: Records, config: Config, now: datetime) -> Fleet:
     policies, maps, pods, slices = map(
         records.get, (kinds.POLICIES, kinds.CONFIG_MAPS, kinds.PODS, kinds.SLICES)
     )
-    doubt = "ClusterPolicy could not be read" if policies is None else ""
+    unread = "ClusterPolicy" if policies is None else "the operator's ConfigMaps" if maps is None else ""
+    doubt = unread and f"{unread} could not be read"
     cluster = Cluster(
         config,
         Clock(now),

@@ -117,7 +117,8 @@ def _plugin_config(view: NodeFacts) -> Iterator[str]:
     if not name or not runs("device-plugin", view.labels, view.policy):
         return
     if name not in (view.cluster.catalog.names(keys.PLUGIN_CONFIG, view.name).names or ()):
-        yield f"the device plugin's config {shown(name)} does not exist"
+        why = f"is unknown, as {doubt}" if (doubt := view.cluster.catalog.doubt) else "does not exist"
+        yield f"the device plugin's config {shown(name)} {why}"
         return
     if config.rejected:
         yield f"the device plugin cannot start on its config {shown(name)}"
