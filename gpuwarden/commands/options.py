@@ -1,5 +1,6 @@
 """Options that several subcommands take."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -32,3 +33,14 @@ def checked_name(_context: click.Context, option: click.Parameter, name: str | N
         return name if name is None else TypeAdapter(Namespace).validate_python(name)
     except ValidationError as error:
         raise CommandError(f"{option.opts[-1]}: {shown(name)} is no valid name", 2) from error
+
+
+def own_namespace_option(*aliases: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        *aliases,
+        "--namespace",
+        "own_namespace",
+        callback=checked_name,
+        metavar="NAME",
+        help="Where gpuwarden runs. Default: what its cluster-wide objects say, or else gpuwarden.",
+    )
