@@ -8,7 +8,7 @@ from typing import IO
 import click
 
 from gpuconfig.settings.config import Config
-from gpuwarden.commands.options import checked_name, config_option
+from gpuwarden.commands.options import checked_name, config_option, own_namespace_option
 from gpuwarden.commands.progress import progress_line
 from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.objects.kinds import Source
@@ -76,12 +76,19 @@ def reader_options(command: Callable[..., None]) -> Callable[..., None]:
     @_files_option
     @target_options
     @namespace_option
+    @own_namespace_option()
     @config_option
     @wraps(command)
     def with_reader(
-        files: Sequence[str], target: ClusterTarget, namespace: str | None, config: Config, **others: object
+        files: Sequence[str],
+        target: ClusterTarget,
+        namespace: str | None,
+        own_namespace: str | None,
+        config: Config,
+        **others: object,
     ) -> None:
-        command(reader=FleetReader(_open_source(files, target), config, namespace, target.flags), **others)
+        source = _open_source(files, target)
+        command(reader=FleetReader(source, config, namespace, target.flags, own_namespace), **others)
 
     return with_reader
 

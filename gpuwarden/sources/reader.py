@@ -26,6 +26,7 @@ from gpuwarden.objects.pool_template import Template
 from gpuwarden.objects.records import DaemonSet
 from gpuwarden.objects.selectors import parse_selector
 from gpuwarden.sources.find_controller import installed_controllers
+from gpuwarden.sources.find_installation import Installation
 from gpuwarden.sources.find_operator import find_operator
 from gpuwarden.sources.injection_facts import read_injection_facts
 from gpuwarden.sources.lists import Lists
@@ -42,10 +43,16 @@ class NoSuchNodeError(LookupError):
 
 class FleetReader:
     def __init__(
-        self, source: Source, config: Config, given_namespace: str | None = None, flags: Sequence[str] = ()
+        self,
+        source: Source,
+        config: Config,
+        given_namespace: str | None = None,
+        flags: Sequence[str] = (),
+        own_namespace: str | None = None,
     ) -> None:
         """`flags` point a cure at the same cluster."""
         self.source, self.lists, self._config, self._flags = source, Lists(source, config), config, flags
+        self.installation = Installation(source, own_namespace)
         configured = config.operator_namespace if "operator_namespace" in config.model_fields_set else None
         self._given_namespace = given_namespace or configured
 
@@ -58,7 +65,7 @@ class FleetReader:
         is_whole = not selector and self.source.holds_all(NODES)
         fleet = Fleet(self._cluster(gpu_nodes, singly=False), gpu_nodes, held, is_whole, selector)
         if for_audit:
-            facts = read_injection_facts(self.lists, self._config, self.operator.namespace)
+            facts = read_injection_facts(self.lists, self.installation, self._config, self.operator.namespace)
             fleet = self._with_evidence(replace(fleet, templates=self.templates(selector), injections=facts))
         return self._looked_again(fleet)
 
@@ -191,7 +198,7 @@ class FleetReader:
 
     def _agents(self) -> list[DaemonSet]:
         with suppress(ApiError):
-            return list(map(DaemonSet.of, self.source.items(DAEMON_SETS, labels=AGENT_SELECTOR)))
+            return list(map(DaemonSet.of, self.installation.items(DAEMON_SETS, AGENT_SELECTOR)))
         return []
 
     def _has_agents(self, fleet: Fleet) -> bool:
@@ -203,7 +210,11 @@ class FleetReader:
 
     def _enforced(self) -> set[str] | None:
         with self.lists.if_allowed(what := "whether a controller looks after our taints and cordons"):
-            if (found := list(installed_controllers(self.source))) or self.source.is_live:
+            found = list(installed_controllers(self.installation))
+            if not found and self.installation.is_hidden:
+                self.lists.give_up(what, "you may not search for gpuwarden; pass its --namespace")
+                return None
+            if found or self.source.is_live:
                 modes = (item for each in found if each.is_available for item in each.modes.items())
                 return {feature for feature, mode in modes if mode == Mode.ENFORCE}
             self.lists.give_up(what, "the input does not hold the controller's Deployment")
