@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from gpuconfig.settings.controller import MODE_LABELS
 from gpulabels import agent
@@ -12,8 +13,8 @@ from gpuwarden.fleet.quarantine import closed_by, has_our_cordon, lifting_patch,
 from gpuwarden.objects.kinds import DAEMON_SETS, NODES, PODS
 from gpuwarden.objects.node import Node, node_path
 from gpuwarden.objects.pod import AGENT_SELECTOR
-from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.find_controller import installed_controllers
+from gpuwarden.sources.find_installation import Installation
 from kubeio.client import METADATA_LIST, Client, Params, PatchType
 from kubeio.errors import ApiError
 from kubeio.objects import Json, dig, listed, mapping
@@ -36,28 +37,38 @@ class NotCleanedError(Exception):
     pass
 
 
-def remaining_agent(client: Client, wait: float, on_waiting: Callable[[int], None]) -> str | None:
+def remaining_agent(
+    client: Client, installation: Installation, wait: float, on_waiting: Callable[[int], None]
+) -> str | None:
     """An agent's pod that is still there, after up to `wait` seconds for those that are leaving."""
-    return _remaining_pod(client, _AGENT_PODS, wait, on_waiting, lambda pods: _first_staying(client, pods))
+    find = partial(_our_pods, client, installation, _AGENT_PODS)
+    return _remaining_pod(find, wait, on_waiting, partial(_first_staying, client))
 
 
-def remaining_controller(client: Client, wait: float, on_waiting: Callable[[int], None]) -> str | None:
+def remaining_controller(
+    client: Client, installation: Installation, wait: float, on_waiting: Callable[[int], None]
+) -> str | None:
     """Likewise, for a controller that would close the failed nodes again. One that reports is harmless."""
-    if staying := next((each for each in installed_controllers(ClusterSource(client)) if each.closes), None):
+    if staying := next((each for each in installed_controllers(installation) if each.closes), None):
         return f"the Deployment {staying}"
-    pod = _remaining_pod(client, _CLOSING_PODS, wait, on_waiting, lambda _pods: None)
+    find = partial(_our_pods, client, installation, _CLOSING_PODS)
+    pod = _remaining_pod(find, wait, on_waiting, lambda _pods: None)
     return pod and f"the pod {pod}"
 
 
+def _our_pods(client: Client, installation: Installation, query: Params) -> list[Json]:
+    paths = (PODS.path("v1", namespace) for namespace in installation.namespaces)
+    return [each["metadata"] for path in paths for each in client.items(path, query, accept=METADATA_LIST)]
+
+
 def _remaining_pod(
-    client: Client,
-    query: Params,
+    find: Callable[[], list[Json]],
     wait: float,
     on_waiting: Callable[[int], None],
     first_staying: Callable[[list[Json]], Json | None],
 ) -> str | None:
     deadline = time.monotonic() + wait
-    while pods := [each["metadata"] for each in client.items(PODS.path("v1"), query, accept=METADATA_LIST)]:
+    while pods := find():
         if (staying := first_staying(pods)) or time.monotonic() >= deadline:
             return "{namespace}/{name}".format(**(staying or pods[0]))
         on_waiting(len(pods))

@@ -16,15 +16,17 @@ from gpuwarden.actions.cleanup import (
     why_left,
 )
 from gpuwarden.commands.fleet_options import name_context, target_options
+from gpuwarden.commands.options import own_namespace_option
 from gpuwarden.commands.progress import progress_line
 from gpuwarden.fleet.quarantine import has_our_cordon
 from gpuwarden.objects.node import Node
-from gpuwarden.sources.cluster import ClusterTarget
+from gpuwarden.sources.cluster import ClusterSource, ClusterTarget
+from gpuwarden.sources.find_installation import USUAL_NAMESPACE, Installation
 from kubeio.client import Client
 from kubeio.commands import CommandError, echo
 from kubeio.errors import ApiError
 
-_Find = Callable[[Client, float, Callable[[int], None]], str | None]
+_Find = Callable[[Client, Installation, float, Callable[[int], None]], str | None]
 _UNCHECKED = {
     "agent": "Note: without the right to list pods, it is unchecked that the agents are gone.",
     "controller": "Note: without the right to list Deployments and pods, the controller may still run.",
@@ -53,6 +55,7 @@ _UNCHECKED = {
     metavar="SECONDS",
     help="How long to wait for our pods that are terminating.",
 )
+@own_namespace_option()
 @target_options
 def cleanup(
     dry_run: bool,
@@ -61,19 +64,16 @@ def cleanup(
     wait: int,
     controller_only: bool,
     yes: bool,
+    own_namespace: str | None,
 ) -> None:
     """Remove what the agents and the controller wrote, and the start-up taint, from every node.
 
     Run it after they are gone. Exits 1 if anything is left, and 2 if the cluster cannot be read.
     """
     client = target.client()
-    wait = 0 if dry_run else wait
-    if not force and not controller_only and (pod := _remaining(remaining_agent, client, wait, "agent")):
-        problem = f"agents still run, such as the pod {pod}, and would write everything again"
-        _insist(problem, "uninstall them first, leave them out with --controller-only", dry_run)
-    if not force and (running := _remaining(remaining_controller, client, wait, "controller")):
-        problem = f"the controller still runs as {running}, and would close the failed nodes again"
-        _insist(problem, "delete its Deployment first", dry_run)
+    if not force:
+        installation = Installation(ClusterSource(client), own_namespace)
+        _insist_they_are_gone(client, installation, 0 if dry_run else wait, controller_only, dry_run)
 
     # Read first: a list's continue token may expire while thousands of nodes are written.
     nodes = list(nodes_with_leftovers(client, controller_only))
@@ -106,16 +106,34 @@ def cleanup(
         raise CommandError(f"{left} could not be cleaned; run it again later", 1)
 
 
+def _insist_they_are_gone(
+    client: Client, installation: Installation, wait: float, controller_only: bool, dry_run: bool
+) -> None:
+    if installation.is_guessed:
+        echo(
+            f"Note: looking for our pods in {USUAL_NAMESPACE}. If they ran elsewhere, pass --namespace.",
+            err=True,
+        )
+    if not controller_only and (pod := _remaining(remaining_agent, client, installation, wait, "agent")):
+        problem = f"agents still run, such as the pod {pod}, and would write everything again"
+        _insist(problem, "uninstall them first, leave them out with --controller-only", dry_run)
+    if running := _remaining(remaining_controller, client, installation, wait, "controller"):
+        problem = f"the controller still runs as {running}, and would close the failed nodes again"
+        _insist(problem, "delete its Deployment first", dry_run)
+
+
 def _insist(problem: str, cure: str, dry_run: bool) -> None:
     if not dry_run:
         raise CommandError(f"{problem}; {cure}, or pass --force", 1)
     echo(f"Note: {problem}.", err=True)
 
 
-def _remaining(find: _Find, client: Client, wait: float, who: str) -> str | None:
+def _remaining(find: _Find, client: Client, installation: Installation, wait: float, who: str) -> str | None:
     try:
         with progress_line() as show:
-            return find(client, wait, lambda count: show("Waiting for", count, f"{who} pods to end"))
+            return find(
+                client, installation, wait, lambda count: show("Waiting for", count, f"{who} pods to end")
+            )
     except ApiError as error:
         if error.status != 403:
             raise

@@ -7,6 +7,7 @@ from dataclasses import asdict
 import click
 
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
+from gpuwarden.commands.options import own_namespace_option
 from gpuwarden.doctor.examination import examine
 from gpuwarden.doctor.installation import AmbiguousError
 from gpuwarden.doctor.results import CheckResult, Status
@@ -19,6 +20,7 @@ _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILED: "red"}
 
 @click.command()
 @target_options
+@own_namespace_option()
 @click.option("--webhook-configuration", metavar="NAME", help="The release's. Default: find it by its label.")
 @click.option(
     "--expect",
@@ -28,7 +30,11 @@ _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILED: "red"}
 )
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
 def doctor(
-    target: ClusterTarget, webhook_configuration: str | None, expect: Sequence[str], output: str
+    target: ClusterTarget,
+    own_namespace: str | None,
+    webhook_configuration: str | None,
+    expect: Sequence[str],
+    output: str,
 ) -> None:
     """Prove with dry runs that the installed webhooks work. Changes nothing.
 
@@ -36,7 +42,7 @@ def doctor(
     """
     results = []
     try:
-        for result in examine(target.client(), webhook_configuration, expect):
+        for result in examine(target.client(), own_namespace, webhook_configuration, expect):
             results.append(result)
             if output == "text":
                 click.echo(_line(result))

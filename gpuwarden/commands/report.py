@@ -8,7 +8,7 @@ import click
 
 from certs.lifetimes import parse_lifetime
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
-from gpuwarden.commands.options import checked_name
+from gpuwarden.commands.options import own_namespace_option
 from gpuwarden.history.report import NoReportError, as_json, print_report, read_report
 from gpuwarden.sources.cluster import ClusterTarget
 from gpuwarden.views.terminal import stdout_console
@@ -33,18 +33,16 @@ def _span(text: str) -> timedelta:
     metavar="SPAN",
     help="How far back to look, at most 30d. The day in which it begins counts whole, in UTC.",
 )
-@click.option(
-    "-n", "--namespace", callback=checked_name, metavar="NAME", help="The webhook's. Default: look for it."
-)
+@own_namespace_option("-n")
 @target_options
 @output_option
-def report(since: timedelta, namespace: str | None, target: ClusterTarget, output: str) -> None:
+def report(since: timedelta, own_namespace: str | None, target: ClusterTarget, output: str) -> None:
     """Say how often each rule has denied, repaired, injected or warned, or would have in a trial.
 
     Exits 2 if it could not look.
     """
     try:
-        found = read_report(target.client(), namespace, since, datetime.now(UTC))
+        found = read_report(target.client(), own_namespace, since, datetime.now(UTC))
     except NoReportError as error:
         raise CommandError(error, COULD_NOT_LOOK) from error
     if output == "json":

@@ -26,10 +26,10 @@ _ADVICE = "For a minute after an upgrade that is normal, so run this again. If i
 
 
 def check_configs(
-    client: Client, hook: RegisteredHook, known: Collection[ProbeAnswer]
+    client: Client, hook: RegisteredHook, heard: Collection[ProbeAnswer]
 ) -> tuple[CheckResult | None, ProbeAnswer]:
     """A result only if something is amiss, and the answer to go by: that of the release's config, if any."""
-    answers = {answer.config: answer for answer in (*known, *_many_answers(client, hook))}
+    answers = {answer.config: answer for answer in heard}
     wanted = _digest_of_release(client, hook)
     best = answers.get(wanted or "") or next(iter(answers.values()))
     names = ", ".join(_described(answers[digest], wanted) for digest in sorted(answers))
@@ -42,7 +42,8 @@ def check_configs(
     return CheckResult(CONFIG, Status.WARNING, f"{message}. {_ADVICE}"), best
 
 
-def _many_answers(client: Client, hook: RegisteredHook) -> list[ProbeAnswer]:
+def many_answers(client: Client, hook: RegisteredHook) -> list[ProbeAnswer]:
+    """From as many replicas as it can reach."""
     try:
         dry_run = dry_run_for(client, hook)
     except (NoTargetError, ApiError):
@@ -54,9 +55,9 @@ def _many_answers(client: Client, hook: RegisteredHook) -> list[ProbeAnswer]:
 
 def _digest_of_release(client: Client, hook: RegisteredHook) -> str | None:
     """None where the chart's ConfigMap may not be read, or is of a later release than this command."""
-    if namespace := dig(hook.spec, "clientConfig", "service", "namespace"):
+    if hook.namespace:
         with suppress(ApiError, DocumentError, ValueError):
-            found = client.find(f"/api/v1/namespaces/{namespace}/configmaps/{hook.configuration}")
+            found = client.find(f"/api/v1/namespaces/{hook.namespace}/configmaps/{hook.configuration}")
             if isinstance(text := dig(found, "data", "config.yaml"), str):
                 return Config.model_validate(load_document(text.encode())).digest
     return None

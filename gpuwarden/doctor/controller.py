@@ -8,23 +8,27 @@ from gpuwarden.doctor.results import CheckResult, Status
 from gpuwarden.fleet.tolerations import intolerant, not_tolerated_by, values_to_add
 from gpuwarden.objects.kinds import NODES
 from gpuwarden.objects.taints import Taint
-from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.find_controller import Installed, installed_controllers
+from gpuwarden.sources.find_installation import Installation
 from gpuwarden.sources.reader import FleetReader
-from kubeio.client import Client
 from kubeio.errors import ApiError
 from kubeio.objects import dig, listed
 
 CONTROLLER, TOLERATIONS = "controller", "tolerations"
 
 
-def check_controller(client: Client) -> Iterator[CheckResult]:
+def check_controller(installation: Installation) -> Iterator[CheckResult]:
     """Nothing where there is no controller, and nothing needs one."""
-    reader = FleetReader(ClusterSource(client), Config())
+    reader = FleetReader(installation.source, Config())
     try:
-        installed = list(installed_controllers(reader.source))
+        installed = list(installed_controllers(installation))
     except ApiError as error:
         yield CheckResult(CONTROLLER, Status.SKIPPED, f"its Deployment could not be read: {error}")
+        return
+    if not installed and installation.is_hidden:
+        yield CheckResult(
+            CONTROLLER, Status.SKIPPED, "you may not search for gpuwarden; pass its --namespace"
+        )
         return
     holder = _with_startup_taint(reader)
     if holder and not any(each.opens for each in installed):

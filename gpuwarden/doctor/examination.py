@@ -1,16 +1,20 @@
 """Runs the checks in order. Each result is yielded as it comes, since a silent hook takes seconds."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping
 
 from gpuwarden.doctor.calls import check_hook
 from gpuwarden.doctor.canary import check_canary
-from gpuwarden.doctor.configs import check_configs
+from gpuwarden.doctor.config_maps import check_config_map_rights
+from gpuwarden.doctor.configs import check_configs, many_answers
 from gpuwarden.doctor.controller import check_controller
 from gpuwarden.doctor.installation import RegisteredHook, registered_hooks
 from gpuwarden.doctor.operator import OPERATOR, check_operator
 from gpuwarden.doctor.repair_policy import REPAIR_POLICY, check_repair_policy
 from gpuwarden.doctor.results import CheckResult, Status
 from gpuwarden.doctor.stale_write import STALE_WRITE, check_stale_write
+from gpuwarden.doctor.versions import check_versions
+from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.find_installation import Installation
 from kubeio.client import Client
 from webhook.hooks import MUTATE_NODES
 from webhook.probe import ProbeAnswer
@@ -18,22 +22,29 @@ from webhook.probe import ProbeAnswer
 _CHART_HOOKS = tuple(f"{name}.gpuwarden.dev" for name in ("guard", "operands", "preflight", "policy"))
 
 
-def examine(client: Client, configuration: str | None, expected: Collection[str]) -> Iterator[CheckResult]:
-    yield from _check_hooks(client, configuration, expected)
-    yield from check_controller(client)
-
-
-def _check_hooks(
-    client: Client, configuration: str | None, expected: Collection[str]
+def examine(
+    client: Client, namespace: str | None, configuration: str | None, expected: Collection[str]
 ) -> Iterator[CheckResult]:
     hooks = {hook.name: hook for hook in registered_hooks(client, configuration)}
-    if not hooks:
-        which = f"named {configuration}" if configuration else "of gpuwarden's"
+    first = next(iter(hooks.values()), None)
+    installation = Installation(ClusterSource(client), namespace or (first.namespace if first else None))
+    if first:
+        answers = yield from _check_hooks(client, hooks, expected)
+    else:
+        answers, which = [], f"named {configuration}" if configuration else "of gpuwarden's"
         yield CheckResult(
             "installation", Status.FAILED, f"{client.host} has no webhook configuration {which}"
         )
-        return
+    yield from check_controller(installation)
+    yield from check_config_map_rights(client, installation)
+    if versions := check_versions(installation, first.chart_version if first else "", answers):
+        yield versions
 
+
+def _check_hooks(
+    client: Client, hooks: Mapping[str, RegisteredHook], expected: Collection[str]
+) -> Generator[CheckResult, None, list[ProbeAnswer]]:
+    """Returns every answer that it got."""
     answers: dict[str, ProbeAnswer] = {}
     for name in dict.fromkeys([*_CHART_HOOKS, *hooks, *(each for each in expected if each != REPAIR_POLICY)]):
         if name in hooks:
@@ -45,21 +56,27 @@ def _check_hooks(
             yield CheckResult(name, Status.FAILED, "it is not registered with the API server")
         else:
             yield CheckResult(name, Status.SKIPPED, "turned off")
-    yield from _check_with_settings(client, hooks, answers)
+    answering = hooks[next(iter(answers))] if answers else None
+    heard = [*answers.values(), *many_answers(client, answering)] if answering else []
+    yield from _check_with_settings(client, hooks, answering, heard)
     release = next(iter(hooks.values())).configuration
     if repairs := check_repair_policy(client, release, REPAIR_POLICY in expected):
         yield repairs
+    return heard
 
 
 def _check_with_settings(
-    client: Client, hooks: Mapping[str, RegisteredHook], answers: Mapping[str, ProbeAnswer]
+    client: Client,
+    hooks: Mapping[str, RegisteredHook],
+    answering: RegisteredHook | None,
+    heard: Collection[ProbeAnswer],
 ) -> Iterator[CheckResult]:
-    if not answers:
+    if not answering:
         # A failure even where every hook was skipped, or a run that proved nothing would pass.
         yield CheckResult(OPERATOR, Status.FAILED, "not proven: no hook answered to say where it is expected")
         yield CheckResult(STALE_WRITE, Status.SKIPPED, "no hook answered")
         return
-    mixed, server = check_configs(client, hooks[next(iter(answers))], answers.values())
+    mixed, server = check_configs(client, answering, heard)
     if mixed:
         yield mixed
     guard = next((hook for hook in hooks.values() if hook.route == MUTATE_NODES), None)

@@ -6,10 +6,11 @@ from urllib.parse import quote, urlsplit
 
 from certs.bundles import COLLECTIONS
 from gpulabels.keys import Labels
+from gpuwarden.sources.find_installation import OURS
 from kubeio.client import Client
-from kubeio.objects import Json
+from kubeio.objects import Json, dig
 
-_OURS = {"labelSelector": "app.kubernetes.io/name=gpuwarden"}
+_VERSION = "app.kubernetes.io/version"
 _REQUIREMENTS = {
     "In": "{key} in ({values})",
     "NotIn": "{key} notin ({values})",
@@ -27,6 +28,12 @@ class RegisteredHook:
     spec: Json
     configuration: str
     """The name of the webhook configuration, which the release's other objects share."""
+    chart_version: str
+
+    @property
+    def namespace(self) -> str | None:
+        """Of its Service."""
+        return dig(self.spec, "clientConfig", "service", "namespace") or None
 
     @property
     def name(self) -> str:
@@ -64,13 +71,15 @@ def registered_hooks(client: Client, configuration: str | None) -> list[Register
             "choose one with --webhook-configuration"
         )
     return [
-        RegisteredHook(spec, each["metadata"]["name"]) for each in found for spec in each.get("webhooks", ())
+        RegisteredHook(spec, each["metadata"]["name"], dig(each, "metadata", "labels", _VERSION) or "")
+        for each in found
+        for spec in each.get("webhooks", ())
     ]
 
 
 def _configurations(client: Client, name: str | None) -> Iterator[Json]:
     for collection in COLLECTIONS:
         if name is None:
-            yield from client.items(collection, _OURS)
+            yield from client.items(collection, {"labelSelector": OURS})
         elif found := client.find(f"{collection}/{quote(name, safe='')}"):
             yield found

@@ -17,7 +17,11 @@ OPERATOR = "operator"
 def check_operator(client: Client, server: ProbeAnswer) -> tuple[CheckResult, str | None]:
     """Also returns the operator's service account, if the guard knows it as such."""
     source, expected = ClusterSource(client), server.operator_namespace
-    found = find_operator(source).namespace or find_operator(source, expected).namespace
+    accounts = _accounts(source, expected)
+    # A Deployment elsewhere may be a tenant's, so it counts only if there is none where it is expected.
+    found = (
+        expected if accounts else find_operator(source).namespace or find_operator(source, expected).namespace
+    )
     if found is None:
         message = f"no GPU Operator was found, in {expected} or elsewhere: install it, or check your rights"
         return CheckResult(OPERATOR, Status.FAILED, message), None
@@ -25,7 +29,6 @@ def check_operator(client: Client, server: ProbeAnswer) -> tuple[CheckResult, st
         message = f"it runs in {found}, but gpuwarden expects {expected}: set operatorNamespace={found}"
         return CheckResult(OPERATOR, Status.FAILED, message), None
 
-    accounts = _accounts(source, found)
     if not accounts:
         message = f"it is in {found}, but its Deployment was not found, so its service account is unconfirmed"
         usual = next((name for name in server.operator_accounts if "*" not in name), None)

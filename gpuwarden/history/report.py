@@ -7,6 +7,8 @@ from rich.console import Console
 
 from gpuconfig.outcomes import Outcome
 from gpuwarden.history.times import in_json, in_words
+from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.find_installation import Installation
 from gpuwarden.views.terminal import plain, say, section, table
 from kubeio.client import Client
 from kubeio.errors import ApiError
@@ -44,7 +46,7 @@ def is_held_back(row: Row) -> bool:
 
 def read_report(client: Client, namespace: str | None, since: timedelta, now: datetime) -> Report:
     """The span begins at a midnight, since a day's counts cannot be split."""
-    config_map = _in_namespace(client, namespace) if namespace else _anywhere(client)
+    config_map = _find_counts(client, Installation(ClusterSource(client), namespace))
     namespace = config_map["metadata"]["namespace"]
     try:
         counts = decode(mapping(config_map, "data"))
@@ -60,25 +62,22 @@ def read_report(client: Client, namespace: str | None, since: timedelta, now: da
     return Report(namespace, first_day, now.date(), counts.started, rows)
 
 
-def _in_namespace(client: Client, namespace: str) -> Json:
-    if found := client.find(f"/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}"):
-        return found
-    raise NoReportError(f"there is no ConfigMap {CONFIG_MAP} in the namespace {namespace}. {_NOT_KEPT}")
-
-
-def _anywhere(client: Client) -> Json:
+def _find_counts(client: Client, installation: Installation) -> Json:
+    namespace, *others = installation.namespaces
+    if others:
+        names = ", ".join(installation.namespaces)
+        raise NoReportError(f"gpuwarden is installed in several namespaces, so pass --namespace: {names}")
+    advice = " If gpuwarden is or was in another namespace, pass --namespace." * installation.is_guessed
     try:
-        found = list(client.items("/api/v1/configmaps", {"fieldSelector": f"metadata.name={CONFIG_MAP}"}))
+        found = client.find(f"/api/v1/namespaces/{namespace}/configmaps/{CONFIG_MAP}")
     except ApiError as error:
         if error.status != 403:
             raise
-        raise NoReportError(f"pass the webhook's --namespace, since you may not search: {error}") from error
+        raise NoReportError(f"{error}.{advice}") from error
     if not found:
-        raise NoReportError(f"is gpuwarden installed? No namespace has a ConfigMap {CONFIG_MAP}. {_NOT_KEPT}")
-    if len(found) > 1:
-        namespaces = ", ".join(each["metadata"]["namespace"] for each in found)
-        raise NoReportError(f"several namespaces hold counts, so pass --namespace: {namespaces}")
-    return found[0]
+        absent = f"there is no ConfigMap {CONFIG_MAP} in the namespace {namespace}"
+        raise NoReportError(f"{absent}.{advice} {_NOT_KEPT}")
+    return found
 
 
 def as_json(report: Report) -> Json:

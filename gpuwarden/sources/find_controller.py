@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from gpuconfig.settings.controller import MODE_LABELS, Mode
 from gpulabels.controller import SELECTOR
-from gpuwarden.objects.kinds import DEPLOYMENTS, Source
+from gpuwarden.objects.kinds import DEPLOYMENTS
+from gpuwarden.sources.find_installation import Installation
 from kubeio.documents import DocumentError, load_document
 from kubeio.objects import Json, dig, mapping
 
@@ -38,22 +39,23 @@ class Installed:
         return f"{self.namespace}/{self.name}"
 
 
-def installed_controllers(source: Source) -> Iterator[Installed]:
+def installed_controllers(installation: Installation) -> Iterator[Installed]:
     """Without one that is scaled to zero, or is being deleted."""
-    for each in source.items(DEPLOYMENTS, labels=SELECTOR):
+    for each in installation.items(DEPLOYMENTS, SELECTOR):
         metadata, labels = mapping(each, "metadata"), mapping(each, "metadata", "labels")
         if dig(each, "spec", "replicas") != 0 and not metadata.get("deletionTimestamp"):
             yield Installed(
                 str(metadata.get("namespace")),
                 str(metadata.get("name")),
                 {feature: str(labels.get(key, "unknown")) for feature, key in MODE_LABELS.items()},
-                _method(each),
+                str(dig(config_of(each), "controller", "quarantine", "method") or "auto"),
                 bool(dig(each, "status", "availableReplicas")),
             )
 
 
-def _method(deployment: Json) -> str:
+def config_of(deployment: Json) -> object:
+    """What the chart gives the pods of the controller or the webhook. None if it cannot be read."""
     text = dig(deployment, "spec", "template", "metadata", "annotations", "gpuwarden.dev/config")
     with suppress(DocumentError):
-        return str(dig(load_document(str(text).encode()), "controller", "quarantine", "method") or "auto")
-    return "auto"
+        return load_document(str(text).encode())
+    return None

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from gpuconfig.settings.config import Config
 from gpuwarden.fleet.fleet import InjectionFacts
 from gpuwarden.objects import kinds
-from gpuwarden.objects.kinds import Source
+from gpuwarden.sources.find_installation import Installation
 from gpuwarden.sources.lists import Lists
 from kubeio.documents import DocumentError, load_document
 from kubeio.errors import ApiError
@@ -22,8 +22,10 @@ from webhook.inject.quantity import QuantityError
 _WEBHOOKS_CONFIG = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=webhook"
 
 
-def read_injection_facts(lists: Lists, given: Config, operator_namespace: str | None) -> InjectionFacts:
-    source, config = lists.source, _webhooks_config(lists.source, given)
+def read_injection_facts(
+    lists: Lists, installation: Installation, given: Config, operator_namespace: str | None
+) -> InjectionFacts:
+    source, config = lists.source, _webhooks_config(installation, given)
     opted_in: list[str] = []
     limit_ranges: dict[str, list[Bounds]] = {}
     with lists.if_allowed("preflight"):
@@ -66,12 +68,12 @@ def _claims(lists: Lists) -> Iterator[Json]:
                 yield {"kind": resource.kind, "metadata": item.get("metadata"), "spec": item.get("spec")}
 
 
-def _webhooks_config(source: Source, given: Config) -> Config | None:
+def _webhooks_config(installation: Installation, given: Config) -> Config | None:
     """`--config` if it has an `injection` section, or else the one that the chart installed."""
     if "injection" in given.model_fields_set:
         return given
     with suppress(ApiError, DocumentError, ValidationError):
-        maps = source.items(kinds.CONFIG_MAPS, labels=_WEBHOOKS_CONFIG)
+        maps = installation.items(kinds.CONFIG_MAPS, _WEBHOOKS_CONFIG)
         texts = {text for each in maps if isinstance(text := dig(each, "data", "config.yaml"), str)}
         if len(texts) == 1:
             return Config.model_validate(load_document(texts.pop().encode(errors="replace")))

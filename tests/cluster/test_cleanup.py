@@ -13,6 +13,8 @@ from dev.nvml import Mig, h100s
 from dev.operator_objects import existing
 from dev.tools import own_command
 from gpuwarden.actions.cleanup import clean, remaining_agent
+from gpuwarden.sources.cluster import ClusterSource
+from gpuwarden.sources.find_installation import Installation
 from kubeio.client import Client
 from tests.support.gpu_agent import FAST, labels, patch_metadata, patch_status, set_labels
 
@@ -21,6 +23,7 @@ OTHERS = {
     "nvidia.com/mig.config": "all-1g.10gb",
     "gpuwarden.dev/pool": "a",
 }
+HERE = "--namespace=gpuwarden-dev"
 NFD = "nfd.node.kubernetes.io/feature-labels"
 READ = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list"]}
 WRITE = {"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]}
@@ -90,7 +93,7 @@ def test_it_waits_for_agents_to_be_gone_and_for_a_vgpu_change_to_end(agent):
     marks = {"app.kubernetes.io/name": "gpuwarden", "app.kubernetes.io/component": "agent"}
     spec = {"serviceAccountName": "agent", "containers": [{"name": "agent", "image": "gpuwarden"}]}
     plane.admin.create(pods, {"metadata": {"name": "agent-x", "labels": marks}, "spec": spec})
-    refused = cleanup(plane.kubeconfig)
+    refused = cleanup(plane.kubeconfig, HERE)
     plane.admin.delete(f"{pods}/agent-x")
     assert refused.returncode == 1 and "gpuwarden-dev/agent-x" in refused.stderr
 
@@ -115,12 +118,13 @@ def test_it_waits_for_an_agent_that_is_on_its_way_out(own_plane, account, is_mar
     own_plane.admin.create(path, {"metadata": metadata, "spec": spec})
     if is_marked:
         own_plane.admin.delete(f"{path}/agent-y")
-    assert "gpuwarden-dev/agent-y" in cleanup(own_plane.kubeconfig, "--wait=0").stderr
+    assert "gpuwarden-dev/agent-y" in cleanup(own_plane.kubeconfig, "--wait=0", HERE).stderr
 
     def kubelet_ends_it(_count):
         own_plane.admin.delete(f"{path}/agent-y", {"gracePeriodSeconds": 0})
 
-    assert remaining_agent(own_plane.admin, 600, kubelet_ends_it) is None
+    installation = Installation(ClusterSource(own_plane.admin), "gpuwarden-dev")
+    assert remaining_agent(own_plane.admin, installation, 600, kubelet_ends_it) is None
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 from dev.balancer import Balancer
 from dev.chart import PATIENT, POLICIES, WEBHOOKS, admission_objects, registered
 from dev.control_plane import NODES
+from dev.operator_objects import existing
 from dev.processes import free_port
 from dev.webhook import Webhook
 from kubeio.errors import ApiError
@@ -58,6 +59,7 @@ def test_a_sound_installation_passes_and_nothing_is_stored(plane, server, with_o
         "ok       policy.gpuwarden.dev     answered a dry run on the node cpu",
         "ok       operator                 it runs in nvidia as gpu-operator",
         f"ok       stale write              the webhook refused {OVERWRITE} with 409",
+        "ok       versions                 the chart is 0.2.0; the webhook answers as 0.2.0",
     ]
     assert result.exit_code == 0
     assert plane.admin.get(NODES)["items"] == before
@@ -231,6 +233,44 @@ def test_replicas_of_two_configs_are_a_warning(plane, server, with_operator):
     assert code == 0 and checks["stale write"] == "skipped: the answer would depend on the replica"
     assert checks["config"].startswith("warning: replicas of 2 configs are answering: ")
     assert checks["config"].count("(a trial)") == 1
+
+
+def test_an_operators_deployment_that_a_tenant_imitates_is_ignored(plane, server):
+    path = "/apis/apps/v1/namespaces/nvidia/deployments/gpu-operator"
+    with installed(plane, server.url), operator(plane), operator(plane, namespace="jobs"):
+        labels = {"app": None, "app.kubernetes.io/component": "gpu-operator"}
+        plane.admin.patch(path, {"metadata": {"labels": labels}})
+        code, checks = examine(plane.kubeconfig)
+    assert (code, checks["operator"]) == (0, "ok: it runs in nvidia as gpu-operator")
+
+
+def our_pod(plane, component, image):
+    labels = {"app.kubernetes.io/name": "gpuwarden", "app.kubernetes.io/component": component}
+    containers = [{"name": "mesh", "image": "mesh:7"}, {"name": component, "image": image}]
+    pod = {"metadata": {"generateName": "ours-", "labels": labels}, "spec": {"containers": containers}}
+    plane.ensure_account("gpuwarden")
+    return existing(plane, "/api/v1/namespaces/gpuwarden/pods", pod)
+
+
+def test_it_shows_each_components_version_and_warns_of_a_mix(plane, server, with_operator):
+    both = "the chart is 0.2.0; the webhook answers as 0.2.0; pods by image tag: "
+    with (
+        installed(plane, server.url),
+        our_pod(plane, "webhook", "registry.example:5000/gpuwarden:0.2.0"),
+        our_pod(plane, "controller", "mirror.example/gpuwarden:0.2.0"),
+        our_pod(plane, "agent", "gpuwarden:0.2.0"),
+        our_pod(plane, "agent", "gpuwarden:0.2.0"),
+        our_pod(plane, "test", "gpuwarden:0.1.0"),
+    ):
+        assert examine(plane.kubeconfig)[1]["versions"] == (
+            f"ok: {both}2 agent at 0.2.0, 1 controller at 0.2.0, 1 webhook at 0.2.0"
+        )
+        for image, tag in [("0.1.0", "0.1.0"), (f"0.2.0@sha256:{'ab' * 32}", "0.2.0@sha256:abababababab")]:
+            with our_pod(plane, "agent", f"gpuwarden:{image}"):
+                code, checks = examine(plane.kubeconfig)
+            assert code == 0 and checks["versions"].startswith(f"warning: {both}")
+            assert f"1 agent at {tag}, " in checks["versions"] and "That is a mix" in checks["versions"]
+    assert server.metric("gpuwarden_build_info", component="webhook", version="0.2.0") == 1
 
 
 def test_a_caller_who_may_only_read_proves_nothing(plane, server, with_operator):

@@ -17,6 +17,7 @@ from tests.support.doctor import VALUES, furnish, operator, run_doctor
 POD = "/api/v1/namespaces/warden/pods/gpuwarden-test"
 RIGHTS = (
     f"{RBAC}/clusterrolebindings/gpuwarden-test",
+    f"{RBAC}/namespaces/warden/rolebindings/gpuwarden-test",
     "/api/v1/namespaces/warden/serviceaccounts/gpuwarden-test",
     *(f"{collection(kind)}/gpuwarden-test" for kind in POLICIES),
 )
@@ -78,7 +79,13 @@ def test_it_passes_under_an_account_that_can_change_nothing_and_is_then_removed(
 
     assert not any(map(own_plane.admin.find, RIGHTS))
     helm, log = helm_test(own_plane, try_real_writes)
-    assert [line.split()[0] for line in log.splitlines()] == ["ok"] * 5 + ["skipped", "warning"], log
+    assert [line.split()[0] for line in log.splitlines()] == ["ok"] * 5 + [
+        "skipped",
+        "warning",
+        "ok",
+        "ok",
+    ], log
+    assert "the controller may read those of nvidia" in log and "could not be read" not in log
     assert "gpuwarden-controller has no available replica" in log  # No kubelet runs it here.
     assert "you may not impersonate system:serviceaccount:nvidia:gpu-operator" in log
     assert "Succeeded" in helm.result()
@@ -106,6 +113,7 @@ def rendered_tests(values):
 def test_it_asks_only_for_the_parts_that_are_on():
     objects = rendered_tests({"nodeWebhooks": {"guard": False, "policy": False}})
     assert objects["Pod"]["spec"]["containers"][0]["args"] == [
+        "--namespace=gpuwarden",
         "--webhook-configuration=gpuwarden",
         "--expect=operands.gpuwarden.dev",
         "--expect=preflight.gpuwarden.dev",

@@ -8,6 +8,8 @@ import pytest
 
 from dev import operand_pods
 from dev.chart import render
+from dev.control_plane import RBAC
+from dev.operator_objects import existing
 from dev.processes import wait_until
 from dev.reviews import account_user, node_review
 from dev.webhook import Webhook
@@ -30,11 +32,22 @@ def path(namespace):
     return f"/api/v1/namespaces/{namespace}/configmaps/gpuwarden-counts"
 
 
+def release_in(plane, namespace):
+    """As much of one as shows where it is."""
+    binding = {
+        "metadata": {"name": namespace, "labels": {"app.kubernetes.io/name": "gpuwarden"}},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "none"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": "gpuwarden"}],
+    }
+    return existing(plane, f"{RBAC}/clusterrolebindings", binding)
+
+
 @pytest.fixture
 def namespace(own_plane):
     name = f"counts-{uuid.uuid4().hex[:8]}"
     own_plane.ensure_account(name)
-    yield name
+    with release_in(own_plane, name):
+        yield name
     if own_plane.admin.find(path(name)):
         own_plane.admin.delete(path(name))
 
@@ -197,17 +210,14 @@ def test_it_finds_the_namespace_or_says_why_not(own_plane, namespace):
         assert result.exit_code == 2
         return result.stderr
 
-    assert "installed? No namespace has a ConfigMap gpuwarden-counts" in refusal(own_plane.kubeconfig)
+    assert f"no ConfigMap gpuwarden-counts in the namespace {namespace}. The" in refusal(own_plane.kubeconfig)
     assert "in the namespace default" in refusal(own_plane.kubeconfig, "-n", "default")
     saved(own_plane.admin, namespace, denial())
     reader = own_plane.service_account(namespace, "reader", ALL_OF_IT)
-    assert "pass the webhook's --namespace" in refusal(reader)
+    assert "namespace gpuwarden. If gpuwarden is or was in another namespace, pass --na" in refusal(reader)
     assert in_json(reader, "report", "--namespace", namespace)["rules"][0]["count"] == 1
-    saved(own_plane.admin, "default")
-    try:
+    with release_in(own_plane, "default"):
         assert f"pass --namespace: {namespace}, default" in refusal(own_plane.kubeconfig)
-    finally:
-        own_plane.admin.delete(path("default"))
 
 
 @pytest.mark.parametrize("flag", ["--since=31d", "--since=7", "--since=-1d", "--since=", "--namespace=a/b"])

@@ -80,10 +80,9 @@ rules:
     resourceNames: [{{ $configuration }}-repairs]
     verbs: [get]
   {{- end }}
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [{{ $configuration }}]
-    verbs: [get]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   - apiGroups: [nvidia.com]
     resources: [clusterpolicies]
     verbs: [list]
@@ -111,17 +110,36 @@ rules:
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: Role
 metadata:
-  {{- include "gpuwarden.testMetadata" (list . -1) | nindent 2 }}
+  {{- include "gpuwarden.testMetadata" (list . -2) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $configuration }}]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- include "gpuwarden.testMetadata" (list $ -1) | nindent 2 }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
+  kind: {{ $kind }}
   name: {{ $name }}
 subjects:
   - kind: ServiceAccount
     name: {{ $name }}
-    namespace: {{ .Release.Namespace | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Pod
@@ -140,6 +158,7 @@ spec:
       imagePullPolicy: {{ .Values.image.pullPolicy }}
       command: [gpuwarden, doctor]
       args:
+        - --namespace={{ .Release.Namespace }}
         - --webhook-configuration={{ $configuration }}
         {{- range $hooks }}
         - --expect={{ . }}
