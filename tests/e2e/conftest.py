@@ -12,6 +12,7 @@ import pytest
 
 from dev.control_plane import NODES
 from dev.nvml import h100s
+from dev.released import COMMIT, unpack_release
 from dev.tools import ROOT
 from dev.writes import write_labels
 from tests.support.live_cluster import LiveCluster, eventually, is_ready
@@ -27,7 +28,6 @@ RESTART_KUBELET = (
     os.environ.get("E2E_RESTART_KUBELET") or """sh -c 'docker exec "$0" systemctl restart kubelet'"""
 )
 
-RELEASED = "367a5a1"
 ACCOUNTS = (
     "gpu-operator",
     "nvidia-device-plugin",
@@ -93,13 +93,13 @@ def node(cluster):
 
 @pytest.fixture(scope="session")
 def release(cluster, images, node):
-    """Installed before the operator's namespace exists, which is not the default one either."""
+    """Installed before the operator, whose namespace is not the default one."""
     release = Release(cluster, images[0])
     with ExitStack() as cleanup:
         cleanup.enter_context(cluster.namespace(release.namespace, PRIVILEGED))
+        cleanup.enter_context(cluster.namespace(release.operator_namespace, PRIVILEGED))
         cleanup.callback(release.uninstall)
         release.install()
-        cleanup.enter_context(cluster.namespace(release.operator_namespace, PRIVILEGED))
         cleanup.enter_context(cluster.accounts_that_write_nodes(release.operator_namespace, ACCOUNTS))
         cleanup.enter_context(release.operator_deployment(images[1]))
         yield release
@@ -176,11 +176,9 @@ def admins_write(cluster, node, label):
 @pytest.fixture
 def released(tmp_path):
     """The chart and the image of the latest release, built from this repository's history."""
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout's history lacks {RELEASED}")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
-    image = f"{REGISTRY}/gpuwarden:{RELEASED}"
+    if not unpack_release(tmp_path):
+        pytest.skip(f"this checkout's history lacks {COMMIT}")
+    image = f"{REGISTRY}/gpuwarden:{COMMIT}"
     run(BUILD, "--tag", image, tmp_path)
     run(LOAD, image)
     return tmp_path / "charts/gpuwarden", image

@@ -24,7 +24,7 @@ def test_helm_test_passes(release):
     assert "Succeeded" in output
     passed = {line.split()[1] for line in output.splitlines() if line.startswith("ok ")}
     hooks = {"guard.gpuwarden.dev", "policy.gpuwarden.dev", "operands.gpuwarden.dev"}
-    assert passed == {*hooks, "operator", "controller"}
+    assert passed == {*hooks, "operator", "controller", "config-maps", "versions"}
 
 
 def test_no_call_fails_in_a_rolling_upgrade_or_a_ca_rotation(cluster, release, stale_write, admins_write):
@@ -135,7 +135,7 @@ def test_cleanup_straight_after_an_uninstall_removes_what_the_agent_left(cluster
     release.uninstall()
     assert cluster.condition(node, "GPUHealthy")
 
-    cluster.gpuwarden("cleanup")
+    cluster.gpuwarden("cleanup", f"--namespace={release.namespace}")
 
     assert not cluster.condition(node, "GPUHealthy")
     assert not [key for key in cluster.labels(node) if key.startswith("gpuwarden.dev/")]

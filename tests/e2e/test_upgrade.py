@@ -7,6 +7,7 @@ import pytest
 from dev.chart import CHART
 from dev.control_plane import NODES
 from dev.operand_pods import device_plugin_pod
+from dev.released import COMMIT
 from tests.support.live_cluster import eventually, steady_writes
 from tests.support.live_release import KERNEL_LOG, TIMEOUT
 
@@ -27,7 +28,7 @@ def old_install(cluster, release, gpu_node, released):
         "agent": {"intervalSeconds": 2},
     }
     release.uninstall()
-    cluster.gpuwarden("cleanup")
+    cluster.gpuwarden("cleanup", f"--namespace={release.namespace}")
     cluster.kubectl("-n", release.namespace, "delete", "secret", "gpuwarden-ca", "--ignore-not-found")
     release.helm("install", str(chart), "--values=-", "--wait", stdin=json.dumps(values).encode())
     cluster.shell(release.agent(), "rm -f /var/lib/gpuwarden/*")
@@ -102,7 +103,7 @@ def test_an_upgrade_and_a_rollback_fail_no_call_end_no_pod_and_lose_nothing(
         assert release.pod_names("controller")
         assert (stored(), running()) == (before, pods)
 
-        assert change("rollback", "1").endswith(":66fb5c4")
+        assert change("rollback", "1").endswith(f":{COMMIT}")
         assert (stored(), running()) == (before, pods)
 
         label({"device-plugin.config": "mps"})
