@@ -25,7 +25,8 @@ class Deployment:
     def __init__(self, plane: ControlPlane, replicas: int, values: Json | None = None) -> None:
         self._plane = plane
         self._count = replicas
-        self._objects = installed_objects(values)
+        # `LocalController` applies the controller's section, which may have waits too short for the chart.
+        self._objects = installed_objects({**(values or {}), "controller": {}})
         self.balancer = Balancer()
 
     def __enter__(self) -> Self:

@@ -11,7 +11,7 @@ import yaml
 from dev.chart import CHART, WITH_IMAGE, render
 from dev.tools import ROOT, tool
 from gpuconfig.settings.config import load_config
-from tests.support.charts import EVERYTHING, one, pod_spec
+from tests.support.charts import EVERYTHING, hooks, one, pod_spec
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
 
@@ -57,7 +57,7 @@ def test_it_renders_the_same_every_time_and_asks_the_cluster_only_for_its_apis()
         helm("template", CHART, "--set=certificates.source=certManager").stdout for _ in range(2)
     )
     assert first == second and "kind: Deployment" in first
-    assert "caBundle" not in json.dumps(render())
+    assert "caBundle" not in json.dumps(hooks(render()))
     for template in (CHART / "templates").rglob("*.*"):
         actions = " ".join(re.findall(r"\{\{(?!-? ?/\*)(.*?)\}\}", template.read_text(), re.DOTALL))
         assert not re.search(r"\b(lookup|rand\w+|uuidv4|now|gen[A-Z]\w+|KubeVersion|Revision)\b", actions)
