@@ -22,14 +22,20 @@ _ACCESS = ("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleB
 class Deployment:
     """A context manager. The chart's objects stay behind, so it needs a control plane of its own."""
 
-    def __init__(self, plane: ControlPlane, replicas: int, values: Json | None = None) -> None:
+    def __init__(
+        self, plane: ControlPlane, replicas: int, values: Json | None = None, **config: object
+    ) -> None:
+        """`config` has keys of the config file for which the chart has no value."""
+        self._config = config
         self._plane = plane
         self._count = replicas
-        self._objects = installed_objects(values)
+        # `LocalController` applies the controller's section, which may have waits too short for the chart.
+        self._objects = installed_objects({**(values or {}), "controller": {}})
         self.balancer = Balancer()
 
     def __enter__(self) -> Self:
-        self._plane.ensure_account(NAMESPACE)
+        for namespace in {NAMESPACE, *(role["metadata"]["namespace"] for role in self._of_kind("Role"))}:
+            self._plane.ensure_account(namespace)
         self._apply(self._of_kind(*_ACCESS))
         self.replicas = [self._replica() for _ in range(self._count)]
         port = self.balancer.port if self._count > 1 else self.replicas[0].port
@@ -69,6 +75,7 @@ class Deployment:
         (container,) = self._own("Deployment")["spec"]["template"]["spec"]["containers"]
         flags = [flag for flag in container["args"] if not flag.startswith(("--host", "--port", "--config"))]
         config = yaml.safe_load(self._own("ConfigMap")["data"]["config.yaml"])
+        config |= self._config
         plane = self._plane
         kubeconfig = plane.write_kubeconfig(
             {"token": plane.token(NAMESPACE, NAME, {"expirationSeconds": 86400})}

@@ -51,7 +51,7 @@ def said(own_plane):
         plane.ensure_account("jobs")
         for each in (mig_config_map("layouts"), config_map("plugin", {"whole": "", "shared": ""})):
             plane.admin.create("/api/v1/namespaces/gpu-operator/configmaps", each)
-        with Deployment(plane, 1, PATIENT):
+        with Deployment(plane, 1, PATIENT, rereadSeconds=20):
             node = plane.create_node(CONTAINER_NODE)
             wait_until(lambda: write_labels(plane.admin, node, {CONFIG: "x"}).status == 403, "the configs")
             yield said

@@ -152,6 +152,7 @@ def test_cleanup_says_one_true_thing_of_each_node_in_mid_upgrade(site):
     site.report("ours", "False")
     for flags, verb in [(["--dry-run"], "would not be"), ([], "not")]:
         lines = run(site, "cleanup", "--controller-only", *flags).stderr.splitlines()
+        assert "To keep such a node closed, run `kubectl cordon` on it as soon as it is open." in lines
         assert [line for line in lines if "ours" in line or "tainted" in line] == [
             "Warning: tainted has a failed GPU, and will take new pods again once "
             "the cordon that someone else laid is lifted.",

@@ -8,6 +8,8 @@ import pytest
 
 from dev import operand_pods
 from dev.chart import render
+from dev.control_plane import RBAC
+from dev.operator_objects import existing
 from dev.processes import wait_until
 from dev.reviews import account_user, node_review
 from dev.webhook import Webhook
@@ -16,6 +18,7 @@ from kubeio.client import Client
 from kubeio.errors import ApiError
 from tests.support.api_relay import ApiRelay
 from tests.support.charts import helm_install, installed, pod_spec
+from tests.support.real_objects import READ_NODES, of_real_daemon_set, real_node
 from tests.support.recording import counts, in_json, run
 from webhook.findings import Finding, Ruling, Verdict
 from webhook.recording.store import CountStore
@@ -30,26 +33,36 @@ def path(namespace):
     return f"/api/v1/namespaces/{namespace}/configmaps/gpuwarden-counts"
 
 
+def release_in(plane, namespace):
+    """As much of one as shows where it is."""
+    binding = {
+        "metadata": {"name": namespace, "labels": {"app.kubernetes.io/name": "gpuwarden"}},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "none"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": "gpuwarden"}],
+    }
+    return existing(plane, f"{RBAC}/clusterrolebindings", binding)
+
+
 @pytest.fixture
 def namespace(own_plane):
     name = f"counts-{uuid.uuid4().hex[:8]}"
     own_plane.ensure_account(name)
-    yield name
+    with release_in(own_plane, name):
+        yield name
     if own_plane.admin.find(path(name)):
         own_plane.admin.delete(path(name))
 
 
 def serving(plane, namespace, config=None, kubeconfig=None):
-    """Each test's reviews are of nodes that do not exist, so it sends no Events."""
     config = {"recording": {"events": False}, **(config or {})}
     return Webhook(
         plane.folder, plane.pki, config, kubeconfig=kubeconfig or plane.kubeconfig, namespace=namespace
     )
 
 
-def stale(webhook, node, dry_run=False):
+def stale(plane, webhook, node, dry_run=False):
     review = node_review(
-        account_user("gpu-operator"), {PLUGIN: "false"}, {PLUGIN: "true"}, {"metadata": {"name": node}}
+        account_user("gpu-operator"), {PLUGIN: "false"}, {PLUGIN: "true"}, real_node(plane, node)
     )
     review["request"]["dryRun"] = dry_run
     return webhook.post("/mutate/nodes", review).json()["response"]
@@ -70,19 +83,20 @@ def saved(client, namespace, *writes):
 
 
 def test_a_trial_and_the_enforcing_after_it_outlive_their_replicas(own_plane, namespace):
-    pod = operand_pods.pod_review(operand_pods.device_plugin_pod())
+    pod = operand_pods.pod_review(of_real_daemon_set(own_plane, operand_pods.device_plugin_pod()))
+    real = real_node(own_plane, "gpu-1")
     for trial in (True, False):
         with serving(
             own_plane, namespace, {"trial": trial, "injection": {"image": "gpuwarden:1"}}
         ) as webhook:
             for node in ("gpu-1", "gpu-1", "gpu-2"):
-                stale(webhook, node)
-            stale(webhook, "gpu-3", dry_run=True)
+                stale(own_plane, webhook, node)
+            stale(own_plane, webhook, "gpu-3", dry_run=True)
             webhook.post("/mutate/pods", pod)
-            webhook.post("/validate/nodes", node_review("alice", {}, {PLUGIN: "mine"}))
+            webhook.post("/validate/nodes", node_review("alice", {}, {PLUGIN: "mine"}, real))
             webhook.post(
                 "/mutate/nodes",
-                node_review(account_user("nvidia-driver"), {PLUGIN: "false"}, {PLUGIN: "true"}),
+                node_review(account_user("nvidia-driver"), {PLUGIN: "false"}, {PLUGIN: "true"}, real),
             )
             webhook.shut_down()
     assert counts(own_plane) == {
@@ -109,7 +123,11 @@ def test_two_running_replicas_add_up_a_burst(own_plane, namespace):
             lambda: "No rule has fired" in run(own_plane.kubeconfig, "report").stdout, "an empty report"
         )
         with ThreadPoolExecutor(16) as pool:
-            list(pool.map(lambda number: stale((first, second)[number % 2], f"gpu-{number}"), range(1000)))
+            list(
+                pool.map(
+                    lambda number: stale(own_plane, (first, second)[number % 2], f"gpu-{number}"), range(1000)
+                )
+            )
         wait_until(lambda: counts(own_plane) == {DENIED: 1000}, "every count", interval=0.5)
 
 
@@ -142,9 +160,11 @@ def test_a_write_whose_answer_is_lost_is_not_counted_twice(own_plane, namespace)
 
 
 def test_without_the_right_reviews_go_on_and_the_counts_wait(own_plane, namespace):
-    with serving(own_plane, namespace, kubeconfig=own_plane.service_account(namespace, "late")) as webhook:
+    with serving(
+        own_plane, namespace, kubeconfig=own_plane.service_account(namespace, "late", [READ_NODES])
+    ) as webhook:
         wait_until(lambda: webhook.metric("gpuwarden_count_saves_total", result="failed"), "a failed save")
-        assert stale(webhook, "gpu-1")["status"]["code"] == 409 and webhook.is_ready()
+        assert stale(own_plane, webhook, "gpu-1")["status"]["code"] == 409 and webhook.is_ready()
         own_plane.service_account(namespace, "late", ALL_OF_IT)
         webhook.shut_down()
         (line,) = (line for line in webhook.log_lines() if line["message"] == "cannot save the counts")
@@ -197,17 +217,14 @@ def test_it_finds_the_namespace_or_says_why_not(own_plane, namespace):
         assert result.exit_code == 2
         return result.stderr
 
-    assert "installed? No namespace has a ConfigMap gpuwarden-counts" in refusal(own_plane.kubeconfig)
+    assert f"no ConfigMap gpuwarden-counts in the namespace {namespace}. The" in refusal(own_plane.kubeconfig)
     assert "in the namespace default" in refusal(own_plane.kubeconfig, "-n", "default")
     saved(own_plane.admin, namespace, denial())
     reader = own_plane.service_account(namespace, "reader", ALL_OF_IT)
-    assert "pass the webhook's --namespace" in refusal(reader)
+    assert "namespace gpuwarden. If gpuwarden is or was in another namespace, pass --na" in refusal(reader)
     assert in_json(reader, "report", "--namespace", namespace)["rules"][0]["count"] == 1
-    saved(own_plane.admin, "default")
-    try:
+    with release_in(own_plane, "default"):
         assert f"pass --namespace: {namespace}, default" in refusal(own_plane.kubeconfig)
-    finally:
-        own_plane.admin.delete(path("default"))
 
 
 @pytest.mark.parametrize("flag", ["--since=31d", "--since=7", "--since=-1d", "--since=", "--namespace=a/b"])
@@ -218,7 +235,7 @@ def test_a_bad_flag_is_refused_by_name(flag):
 
 def test_with_counts_off_there_is_no_config_map(own_plane, namespace):
     with serving(own_plane, namespace, {"recording": {"counts": False}}) as webhook:
-        stale(webhook, "gpu-1")
+        stale(own_plane, webhook, "gpu-1")
         webhook.shut_down()
     assert own_plane.admin.find(path(namespace)) is None
 

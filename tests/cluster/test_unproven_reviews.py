@@ -26,7 +26,7 @@ SPEC = {
 def replica(own_plane):
     with installed_operator(own_plane, SPEC):
         own_plane.admin.create("/api/v1/namespaces/gpu-operator/configmaps", mig_config_map("secret-layouts"))
-        with Deployment(own_plane, 1, PATIENT) as deployment:
+        with Deployment(own_plane, 1, PATIENT, rereadSeconds=20) as deployment:
             yield deployment.replicas[0]
 
 
