@@ -3,11 +3,14 @@ BIN := .venv/bin
 READY := .venv/.installed
 BENCHMARKS := $(patsubst dev/bench/bench_%.py,bench-%,$(wildcard dev/bench/bench_*.py))
 
-.PHONY: demo test e2e lint bench soak generate tools clean
+.PHONY: demo quick test e2e lint bench soak generate tools clean
 .NOTPARALLEL:
 
 demo: tools
 	@$(BIN)/python -m dev.demo
+
+quick: lint
+	$(BIN)/pytest tests/unit -n 2 --dist worksteal $(ARGS)
 
 test: tools
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
