@@ -50,14 +50,26 @@ def is_unpaused(node: NodeState) -> bool:
     return not pauses_on(node.labels)
 
 
-def settled_fleet(plane: ControlPlane, duties: list[tuple[str, Duty]]) -> Mapping[str, NodeState]:
+def settled_fleet(
+    plane: ControlPlane, duties: list[tuple[str, Duty]], renew_heartbeat: Callable[[str], None]
+) -> Mapping[str, NodeState]:
     """Every node. A duty that is never done breaks a promise of the report, and raises nothing here."""
     owed = list(duties)
 
-    def is_all_done() -> bool:
+    def listed() -> Mapping[str, NodeState]:
+        return {node["metadata"]["name"]: NodeState.of(node) for node in plane.admin.items(NODES)}
+
+    def settled() -> Mapping[str, NodeState] | None:
         owed[:] = [(n, duty) for n, duty in owed if not duty(NodeState.of(plane.admin.get(f"{NODES}/{n}")))]
-        return not owed
+        for node in (node for node, duty in owed if duty is is_reopened):
+            renew_heartbeat(node)
+        if owed:
+            return None
+        # A lift ends a node's wait for its vGPU change, and so can bring back a duty that seemed done.
+        fleet = listed()
+        owed[:] = [(node, duty) for node, duty in duties if not duty(fleet[node])]
+        return None if owed else fleet
 
     with suppress(TimeoutError):
-        wait_until(is_all_done, "the controller", _PATIENCE, interval=1)
-    return {node["metadata"]["name"]: NodeState.of(node) for node in plane.admin.items(NODES)}
+        return wait_until(settled, "the controller", _PATIENCE, interval=1)
+    return listed()

@@ -18,6 +18,7 @@ from dev.webhook import Webhook
 
 ALL_DOWN = "every replica down"
 LEADER_KILLED = "the controller's leader killed"
+_LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{NAME}-controller"
 
 
 def leader_of(controllers: list[LocalController]) -> LocalController:
@@ -36,12 +37,15 @@ class Faults:
         deployment: Deployment,
         controllers: list[LocalController],
         seconds_each: float,
+        *,
+        real_deadlines: bool,
     ) -> None:
         self._traffic = traffic
         self._plane = traffic.plane
         self._deployment = deployment
         self._controllers = controllers
         self._seconds = seconds_each
+        self._has_real_deadlines = real_deadlines
         self.lasting_replica = deployment.replicas[-1]
 
     def while_one_replica_lives(self) -> dict[str, Callable[[], None]]:
@@ -53,7 +57,7 @@ class Faults:
             "a worker killed": self._kill_worker,
             "a replica hung": self._hang_replica,
             "a replica restarted": self._restart_replica,
-            "the CA rotated": self._rotate_ca,
+            **({"the CA rotated": self._rotate_ca} if self._has_real_deadlines else {}),
             LEADER_KILLED: self._kill_leader,
             "the API server restarted": self._restart_apiserver,
         }
@@ -96,6 +100,8 @@ class Faults:
         """It cannot give up its Lease, so nobody leads until that has run out."""
         leader = leader_of(self._controllers)
         leader.process.kill()
+        if not self._has_real_deadlines:
+            self._plane.admin.patch(_LEASE, {"spec": {"leaseDurationSeconds": 1}})
         leader_of(self._controllers)
         leader.start()
 

@@ -4,6 +4,7 @@ import itertools
 import random
 import sched
 import threading
+from collections import Counter
 from datetime import UTC, datetime
 
 from dev.control_plane import NODES
@@ -16,6 +17,7 @@ from kubeio.updates import update_locked
 _INTERVAL = 2.0
 # What a node's agent reports, one after the other. Only `False` may close the node.
 _COURSES = (("False",), ("False", "True"), ("Unknown",))
+_FEWEST_OF_A_COURSE = 4
 _REASONS = {"True": "Healthy", "False": "Xid", "Unknown": "DriverNotReady"}
 
 
@@ -33,6 +35,11 @@ class Gpus:
         while not stop.wait(self._due.run(blocking=False)):
             pass
 
+    def has_each_ending(self) -> bool:
+        """Several times, as the controller leaves a node alone on which a fragile change is under way."""
+        endings = Counter(tuple(each) for each in list(self.reports.values()))
+        return all(endings[course] >= _FEWEST_OF_A_COURSE for course in _COURSES)
+
     def _fail_next(self, courses: "itertools.cycle[tuple[str, ...]]") -> None:
         """It takes a node on which writers are racing, so the controller's locked writes meet theirs."""
         self._due.enter(_INTERVAL, 0, self._fail_next, (courses,))
@@ -43,7 +50,12 @@ class Gpus:
         for turn, status in enumerate(next(courses)):
             self._due.enter(3 * turn * self._wait, 0, self._report, (node, status))
 
-    def _report(self, node: str, status: str) -> None:
+    def renew_heartbeat(self, node: str) -> None:
+        """As a live agent does. A controller that has listed anew reopens no node until it has seen one."""
+        for status in self.reports[node][-1:]:
+            self._write_health(node, status)
+
+    def _write_health(self, node: str, status: str) -> None:
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
         health = {
             "type": "GPUHealthy",
@@ -53,6 +65,9 @@ class Gpus:
         }
         patch, path = {"status": {"conditions": [health]}}, f"{NODES}/{node}/status"
         self._traffic.patiently(lambda: self._admin.patch(path, patch, PatchType.STRATEGIC))
+
+    def _report(self, node: str, status: str) -> None:
+        self._write_health(node, status)
         self.reports[node].append(status)
         mark = self._chance.choice((CORDON, f"example.com/repair-{len(self.reports[node])}"))
         self._due.enter(self._wait + self._chance.uniform(0, 0.3), 0, self._mark, (node, mark))

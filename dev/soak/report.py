@@ -13,7 +13,7 @@ from dev.soak.run import Soak
 from dev.soak.traffic import Race, Write
 
 _FLAT_MIB = 10
-_UNDISTURBED = ("steady", "a replica restarted", "the CA rotated", LEADER_KILLED, "recovered")
+_UNDISTURBED = {"steady", "a replica restarted", "the CA rotated", LEADER_KILLED, "recovered"}
 
 
 def harmed(race: Race) -> bool:
@@ -49,7 +49,7 @@ def _about_refusals(soak: Soak, writes: list[Write]) -> Iterator[Promise]:
     yield counted("No join or heartbeat reaches a webhook", soak.log.kubelets_reviewed)
     yield counted(
         "A restart or a CA rotation leaves the webhook answering",
-        (_fails_open_often(phase, writes, soak) for phase in _UNDISTURBED),
+        (_fails_open_often(phase, writes, soak) for phase in _UNDISTURBED & {w.phase for w in writes}),
     )
 
 

@@ -25,9 +25,14 @@ from dev.usage import pss_mib
 from kubeio.objects import Json
 
 _PHASES = 9
+# So that one call from each writer, lost as a replica stops, stays under the share that may fail open.
+_FEWEST_WRITES_A_PHASE = 250
 _CHANGING = "replicas stopping or starting"
 # No node controller is here to remove the taint that this plugin gives each new node.
 _NO_NOT_READY_TAINT = "--disable-admission-plugins=TaintNodesByCondition"
+# A rotation of the CA must fit into a phase.
+_SHORT_CERTIFICATES: Json = {"certificates": {"builtIn": {"certLifetime": "12s"}}}
+_PATIENT_CALLS: Json = {"nodeWebhooks": {"timeoutSeconds": 30}}
 
 
 @dataclass(frozen=True)
@@ -47,11 +52,23 @@ class Soak:
 
 
 def soak_with_gpuwarden(
-    seconds: float, node_count: int, announce: Callable[[str], object], *, repair_policy: bool
+    seconds: float,
+    node_count: int,
+    announce: Callable[[str], object],
+    *,
+    repair_policy: bool,
+    real_deadlines: bool = True,
 ) -> Soak:
+    """It runs for longer than `seconds` if it has not yet put every promise to the test.
+
+    Without `real_deadlines` the machine's speed decides nothing: a call to the webhook may take 30 s, no
+    certificate runs out, and so the CA is not rotated. A killed leader's Lease is cut short too.
+    """
     each = seconds / _PHASES
     controller_waits = math.ceil(each / 4)
-    values = _values(controller_waits) | (WITH_REPAIR_POLICY if repair_policy else {})
+    values = (_SHORT_CERTIFICATES if real_deadlines else _PATIENT_CALLS) | (
+        WITH_REPAIR_POLICY if repair_policy else {}
+    )
     gates = MUTATING_POLICY_FLAGS if repair_policy else ()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -60,11 +77,17 @@ def soak_with_gpuwarden(
         strandings = Strandings(plane)
         traffic = Traffic(plane, node_count, strandings)
         gpus = Gpus(traffic, controller_waits)
-        with Deployment(plane, replicas=2, values=values) as deployment, _controllers(plane, values) as both:
+        with (
+            Deployment(plane, replicas=2, values=values) as deployment,
+            _controllers(plane, controller_waits) as both,
+        ):
+            faults = Faults(traffic, deployment, both, each, real_deadlines=real_deadlines)
             with traffic.running(gpus.run):
-                memory = _play_phases(traffic, Faults(traffic, deployment, both, each), each, announce)
+                memory = _play_phases(traffic, faults, each, announce)
+                _until(strandings.has_each_fate, "a killed manager of each fate")
+                _until(gpus.has_each_ending, "GPUs that end in each state")
             announce("the controller catches up")
-            fleet = settled_fleet(plane, list(_duties(traffic, gpus, strandings)))
+            fleet = settled_fleet(plane, list(_duties(traffic, gpus, strandings)), gpus.renew_heartbeat)
             announce("audit and unpause")
             cure = audit_and_unpause(plane, traffic.races)
         return Soak(
@@ -87,21 +110,19 @@ def soak_without_gpuwarden(seconds: float, node_count: int) -> list[Race]:
         traffic = Traffic(plane, node_count)
         with traffic.running():
             time.sleep(seconds)
-            wait_until(lambda: len(traffic.races) >= 200, "200 races", timeout=180)
+            _until(lambda: len(traffic.races) >= 200, "200 races")
     return traffic.races
 
 
-def _values(controller_waits: int) -> Json:
-    """A rotation of the CA, and a node's way from failed to reopened, must each fit into a phase."""
-    after = {"afterSeconds": controller_waits}
-    quarantine = {**after, "releaseAfterSeconds": controller_waits, "maxNodes": "100%"}
-    return {"certificates": {"builtIn": {"certLifetime": "12s"}}} | enforcing(
-        quarantine=quarantine, pauses=after
-    )
+def _until(check: Callable[[], bool], what: str) -> None:
+    wait_until(check, what, timeout=300, interval=0.2)
 
 
 @contextmanager
-def _controllers(plane: ControlPlane, values: Json) -> Iterator[list[LocalController]]:
+def _controllers(plane: ControlPlane, waits: int) -> Iterator[list[LocalController]]:
+    """A node's way from failed to reopened must fit into a phase."""
+    after = {"afterSeconds": waits}
+    values = enforcing(quarantine={**after, "releaseAfterSeconds": waits, "maxNodes": "100%"}, pauses=after)
     both = [LocalController(plane, values) for _ in range(2)]
     with ExitStack() as cleanup:
         for controller in both:
@@ -120,6 +141,8 @@ def _play_phases(
         announce(name)
         traffic.phase, ends = name, time.monotonic() + seconds_each
         fault()
+        enough = traffic.writes_sent + _FEWEST_WRITES_A_PHASE
+        _until(lambda: traffic.writes_sent >= enough, f"the writes of the phase '{name}'")
         time.sleep(max(0, ends - time.monotonic()))
 
     memory = []
@@ -142,7 +165,7 @@ def _until_policies_are_tried(traffic: Traffic) -> None:
             writes = (write for race in traffic.races[-400:] for write in race.writes)
             return any(write.phase == ALL_DOWN and is_it(write) for write in writes)
 
-        wait_until(has_come, what, timeout=180, interval=0.2)
+        _until(has_come, what)
 
     until(
         lambda write: write.status == 422 and write.actor.account == "gpu-operator", "a stale write's refusal"

@@ -50,6 +50,10 @@ class Strandings:
         self._fates: Mapping[str, itertools.cycle[Fate]] = defaultdict(lambda: itertools.cycle(Fate))
         self.by_node: dict[str, Stranding] = {}
 
+    def has_each_fate(self) -> bool:
+        so_far = list(self.by_node.values())
+        return {each.fate for each in so_far} == set(Fate) and any(each.is_provable for each in so_far)
+
     def stage(self, node: str, manager: Actor, labels: Snapshot) -> None:
         """Call it once the node's other writers have finished. It may be repeated after an outage."""
         pause = manager.pause or ""

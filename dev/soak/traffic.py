@@ -72,6 +72,7 @@ class Traffic:
         self.api_is_up = threading.Event()
         self.api_is_up.set()
         self.races: list[Race] = []
+        self.writes_sent = 0
         self.kubelet_statuses: list[int] = []
         self.joined: list[str] = []
         self._strandings = strandings
@@ -80,7 +81,7 @@ class Traffic:
         with ThreadPoolExecutor(_WRITER_THREADS) as pool:
             list(pool.map(partial(plane.admin.create, NODES), map(racing_node, self._nodes)))
         self._starts = scenarios.sample(5000, (2, 3, 4), random.Random(0))
-        self._ids = itertools.count()
+        self._ids = itertools.count(1)
         self._stop = threading.Event()
 
     @contextmanager
@@ -140,7 +141,8 @@ class Traffic:
         self, race: Race, actor: Actor, live: Snapshot, account: str, patch: LabelPatch
     ) -> Snapshot | None:
         def send() -> Answer:
-            race.writes.append(write := Write(f"soak-{next(self._ids)}", self.phase, actor, status=0))
+            self.writes_sent = number = next(self._ids)
+            race.writes.append(write := Write(f"soak-{number}", self.phase, actor, status=0))
             return write_labels(self._clients[account], race.node, patch, audit_id=write.audit_id)
 
         answer = self.patiently(send)

@@ -14,12 +14,12 @@ from dev.soak.strandings import Fate
 
 @pytest.fixture(scope="module")
 def soak():
-    return soak_with_gpuwarden(36, 200, print, repair_policy=HAS_MUTATING_POLICY)
+    return soak_with_gpuwarden(9, 200, print, repair_policy=HAS_MUTATING_POLICY, real_deadlines=False)
 
 
 @pytest.fixture(scope="module")
 def bare():
-    return soak_without_gpuwarden(2, 200)
+    return soak_without_gpuwarden(0, 200)
 
 
 def test_a_short_soak_keeps_every_promise(soak, bare):
@@ -84,7 +84,8 @@ def lifting_a_slow_managers_pause(soak):
 
 def overlooking_a_dead_managers_pause(soak):
     gone = stranded(soak, Fate.GONE)
-    return replace(soak, cure=replace(soak.cure, found=soak.cure.found - {(gone.node, gone.pause)}))
+    pause, cure = {(gone.node, gone.pause)}, soak.cure
+    return replace(soak, cure=replace(cure, found=cure.found - pause, doubted=cure.doubted - pause))
 
 
 def accusing_a_slow_manager(soak):
