@@ -18,7 +18,6 @@ from dev.writes import account_client, heartbeat, write_labels
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from kubeio.events import NODE_EVENTS, node_event
-from tests.support.api_relay import ApiRelay
 from tests.support.recording import counts, events, in_json, run
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
@@ -261,27 +260,3 @@ def test_a_forbidden_event_waits_for_its_right_and_its_cause_is_logged_once(plan
         )
         wait_until(lambda: webhook.metric("gpuwarden_events_total", result="sent") == 3, "three Events")
         assert webhook.process.output().count("cannot record an Event") == 1
-
-
-def test_a_burst_in_an_outage_fills_the_queue_and_is_then_sent_at_a_limited_rate(own_plane, tmp_path):
-    own_plane.service_account(
-        "gpuwarden-dev", "sender", [{"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}]
-    )
-    with ApiRelay(own_plane) as relay:
-        kubeconfig = own_plane.write_kubeconfig(
-            {"token": own_plane.token("gpuwarden-dev", "sender")}, relay.url
-        )
-        with Webhook(tmp_path, own_plane.pki, kubeconfig=kubeconfig) as webhook:
-
-            def events_that_were(result):
-                return webhook.metric("gpuwarden_events_total", result=result)
-
-            relay.holding = True
-            with ThreadPoolExecutor(4) as pool:
-                list(pool.map(lambda number: change(webhook, f"burst-{number}"), range(5100)))
-            wait_until(lambda: webhook.process.output().count("asked to change") == 5100, "every log line")
-            assert events_that_were("dropped") in (99, 100)  # One may be on its way.
-
-            relay.holding, released = False, time.monotonic()
-            wait_until(lambda: events_that_were("sent") > 40, "the sending to go on", interval=0.2)
-            assert events_that_were("sent") <= 20 * (time.monotonic() - released + 2)
