@@ -5,7 +5,7 @@ import signal
 import socket
 import ssl
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -15,15 +15,16 @@ from cryptography import x509
 
 from certs.issuing import certs_pem, new_authority
 from certs.rotation import CaState
-from certs.secret_format import decode, encode
+from certs.secret_format import CorruptError, decode, encode
 from dev.chart import settle
 from dev.control_plane import RBAC
 from dev.pki import Pki
 from dev.processes import wait_until
 from dev.webhook import Webhook, unverified_pool
 from tests.support.api_relay import ApiRelay
-from tests.support.ca_replicas import Writer, replica, served, started_together
+from tests.support.ca_replicas import CaClock, Writer, replica, served, started_together
 from tests.support.ca_site import CaSite
+from tests.support.children import children_run_first, constant
 
 pytestmark = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
 
@@ -34,6 +35,12 @@ EXPIRY = "gpuwarden_certificate_expiry_timestamp_seconds"
 def site(plane):
     with CaSite(plane) as site:
         yield site
+
+
+@pytest.fixture
+def clock(tmp_path):
+    with children_run_first((clock := CaClock(tmp_path / "clock")).code):
+        yield clock
 
 
 @contextmanager
@@ -68,57 +75,85 @@ def handshake(site, server):
 
 
 def stored(site):
-    return decode(site.admin.get(site.secret)["data"])
+    """Empty while the Secret is missing or damaged."""
+    with suppress(CorruptError):
+        return decode((site.admin.find(site.secret) or {}).get("data", {}))
+    return CaState()
 
 
-def has_moved_on(site, replicas, old):
-    bundles = site.bundles()
-    trusted = {cert.subject for cert in bundles[0]}
-    return all(old not in bundle for bundle in bundles) and all(served(s).issuer in trusted for s in replicas)
+def issuers(replicas):
+    return {served(server).issuer for server in replicas}
 
 
-def test_replicas_start_together_and_rotate_under_steady_writes_with_no_failed_call(site):
-    replicas = [replica(site, "--ca-lifetime=36s", "--cert-lifetime=15s") for _ in range(2)]
+def published_successor(site):
+    """Its certificate, once the API server trusts it."""
+    successor = wait_until(lambda: (new := stored(site).successor) and new.published_at and new, "a new CA")
+    settle(site.plane)
+    return successor.pair.cert
+
+
+def let_it_sign(site, replicas, clock, cert):
+    clock.add_minute()
+    wait_until(lambda: stored(site).signer and stored(site).signer.cert == cert, "the CA to be the signer")
+    wait_until(lambda: issuers(replicas) == {cert.subject}, "each replica to serve under it")
+
+
+def test_replicas_start_together_and_rotate_under_steady_writes_with_no_failed_call(site, clock):
+    replicas = [replica(site, "--ca-lifetime=36m", "--cert-lifetime=15m") for _ in range(2)]
+    seen = [set(), set()]
+
+    def look():
+        for server, leaves in zip(replicas, seen, strict=True):
+            handshake(site, server)
+            leaves.add(served(server))
+
+    def leaves_last(minutes):
+        expiry = clock.now() + timedelta(minutes=minutes)
+        wait_until(lambda: all(served(s).not_valid_after_utc == expiry for s in replicas), "new leaves")
+        writer.go_on()
+
     with serving(site, *replicas) as writer:
-        old = site.bundles()[0][0]
-        seen = [{}, {}]
-
-        def look():
-            for server, leaves in zip(replicas, seen, strict=True):
-                handshake(site, server)
-                leaves[served(server)] = None
-
         with writer.steadily(look):
-            wait_until(lambda: has_moved_on(site, replicas, old), "a rotation", timeout=120, interval=0.5)
-        assert writer.failures == [] and writer.count > 20
+            let_it_sign(site, replicas, clock, old := published_successor(site))
+            leaves_last(14)
+            for minute in (10, 20):
+                clock.go_to(minute)
+                leaves_last(15)
 
-    assert not seen[0].keys() & seen[1].keys()
-    for leaves in seen:
-        issuers = [leaf.issuer for leaf in leaves]
-        assert issuers[0] == issuers[1] == old.subject != issuers[-1]
+            clock.go_to(24)
+            new = published_successor(site)
+            writer.go_on()
+            assert (issuers(replicas), site.bundles()) == ({old.subject}, [[old, new]] * 3)
+            let_it_sign(site, replicas, clock, new)
+            leaves_last(15)
+            assert site.bundles() == [[old, new]] * 3
+
+            clock.go_to(36)
+            wait_until(lambda: site.bundles() == [[new]] * 3, "the old CA to be dropped")
+            settle(site.plane)
+            leaves_last(15)
+        assert writer.failures == []
+
+    assert [len(leaves) for leaves in seen] == [5, 5] and not seen[0] & seen[1]
 
 
-def test_a_running_pair_heals_its_secret_and_bundles(site):
-    replicas = [replica(site, "--cert-lifetime=12s") for _ in range(2)]
-
-    def all_sign_with(cert):
-        return all(served(server).issuer == cert.subject for server in replicas)
-
+def test_a_running_pair_heals_its_secret_and_bundles(site, clock):
+    replicas = [replica(site) for _ in range(2)]
     with serving(site, *replicas) as writer:
+        let_it_sign(site, replicas, clock, published_successor(site))
         for harm in (
             site.ask_for_rotation,
             lambda: site.admin.delete(site.secret),
             lambda: site.admin.patch(site.secret, {"data": {"state.json": "Z2FyYmFnZQ=="}}),
         ):
-            wait_until(lambda: stored(site).signer, "a signer")
-            old = site.bundles()[0][-1]
+            old = stored(site).signer.cert
             with writer.steadily(lambda: [handshake(site, server) for server in replicas]):
                 harm()
-                wait_until(
-                    lambda old=old: (new := site.bundles()[0][-1]) != old and all_sign_with(new),
-                    "a new CA to sign",
-                    interval=0.2,
-                )
+                new = published_successor(site)
+                writer.go_on()
+                assert new != old and issuers(replicas) == {old.subject}
+                let_it_sign(site, replicas, clock, new)
+                writer.go_on()
             assert writer.failures == []
 
         for path in (site.mutating, site.validating):
@@ -146,19 +181,18 @@ def test_a_replica_heals_a_secret_that_expired_and_its_worker_can_be_killed(site
         wait_until(writer.write, "a write through the new worker")
 
 
-def test_a_replica_that_slept_past_every_expiry_heals_on_waking(site):
-    server = replica(site, "--ca-lifetime=10s")
-    with server:
+def test_a_replica_that_slept_past_every_expiry_heals_on_waking(site, clock):
+    clock.go_to(-120)
+    with replica(site, "--ca-lifetime=1h") as server:
         os.killpg(server.process.pid, signal.SIGSTOP)
-        state = stored(site)
-        expiry = max(cert.not_valid_after_utc for cert in state.bundle)
+        (expired,) = stored(site).bundle
         site.register(site.mutating, [server.port])
-        wait_until(lambda: datetime.now(UTC) > expiry, "the CA to expire")
+        clock.go_to(0)
         os.killpg(server.process.pid, signal.SIGCONT)
         with closing(Writer(site)) as writer:
             settle(site.plane)
             wait_until(writer.write, "a write")
-        assert not set(state.bundle) & set(site.bundles()[0])
+        assert expired not in site.bundles()[0]
 
 
 def test_a_newer_format_keeps_a_running_replica_serving_and_a_new_one_unready(site):
@@ -196,16 +230,20 @@ def test_a_first_pass_that_never_ends_does_not_keep_a_replica_from_its_probes(si
             {"token": site.plane.token(site.name, "webhook")}, relay.url
         )
         server = replica(site)
-        with started_unready(server, "the first pass has not ended within 8 s"):
+        with (
+            children_run_first(constant("certs.managed._FIRST_PASS_SECONDS", 0.5)),
+            started_unready(server, "the first pass has not ended within 0.5 s"),
+        ):
             relay.trickling = False
             wait_until(lambda: status(server, "/readyz") == 200, "the pass to end")
 
 
-def test_a_replica_that_loses_its_rights_stays_ready_and_renews_its_leaf(site):
-    with replica(site, "--cert-lifetime=10s") as server:
+def test_a_replica_that_loses_its_rights_stays_ready_and_renews_its_leaf(site, clock):
+    with replica(site, "--cert-lifetime=15m") as server:
         site.admin.delete(f"{RBAC}/namespaces/{site.name}/rolebindings/webhook")
         first = served(server)
         wait_until(lambda: site.ask_for_rotation() or "forbidden" in server.process.output(), "the refusal")
+        clock.go_to(10)
         wait_until(lambda: served(server) != first, "a new leaf", interval=0.2)
         assert server.is_ready()
 

@@ -12,6 +12,7 @@ from dev.fleet_objects import operand_pod
 from dev.operand_pods import gpu_pod
 from dev.processes import wait_until
 from tests.support.api_relay import ApiRelay
+from tests.support.children import SharedSeconds, children_run_first
 from tests.support.controller import (
     CLOSED,
     DAEMON_SETS,
@@ -31,6 +32,7 @@ QUICK = {"afterSeconds": 1, "releaseAfterSeconds": 1, "maxNodes": 2}
 ENFORCING = enforcing(quarantine=QUICK, pauses={"afterSeconds": 1})
 ABANDONED = {PLUGIN: "paused-for-mig-change", "nvidia.com/mig.config.state": "failed"}
 WAITING = "gpuwarden_controller_waiting_nodes"
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/gpuwarden/leases/gpuwarden-controller"
 
 
 @pytest.fixture
@@ -41,6 +43,11 @@ def site(own_plane):
 
 def wait_for_metric(controller, value, name, **labels):
     controller.process.wait_until(lambda: controller.metric(name, **labels) == value, f"{name} to be {value}")
+
+
+def cut_lease_short(site):
+    """A rival waits for as long as the Lease says, which is otherwise 15 s."""
+    site.admin.patch(LEASE, {"spec": {"leaseDurationSeconds": 1}})
 
 
 def test_by_default_it_only_reports_and_audits(site):
@@ -143,6 +150,7 @@ def test_the_cap_holds_through_a_crash_and_a_change_of_leader(site):
             wait_for_metric(second, 0, "gpuwarden_controller_leader")
             assert second.metric(WAITING) is None
             first.process.kill()
+            cut_lease_short(site)
             site.patch(closed[0], spec={"taints": None})
 
             wait_for_metric(second, 3, WAITING, reason="cap")
@@ -155,15 +163,18 @@ def test_the_cap_holds_through_a_crash_and_a_change_of_leader(site):
             second.stop()
 
 
-def test_a_leader_that_was_frozen_past_its_lease_writes_nothing_from_what_it_remembers(site):
+def test_a_leader_that_was_frozen_past_its_lease_writes_nothing_from_what_it_remembers(site, tmp_path):
     site.add("gpu-1")
-    lease = "/apis/coordination.k8s.io/v1/namespaces/gpuwarden/leases/gpuwarden-controller"
-    with LocalController(site.plane, ENFORCING) as frozen:
+    missed = SharedSeconds(tmp_path / "missed")
+    clock = f"import time\nreal = time.monotonic\ntime.monotonic = lambda: real() + {missed.code}"
+    with children_run_first(clock), LocalController(site.plane, ENFORCING) as frozen:
         frozen.process.popen.send_signal(signal.SIGSTOP)
         try:
-            holder = site.admin.get(lease)["spec"]["holderIdentity"]
+            holder = site.admin.get(LEASE)["spec"]["holderIdentity"]
+            missed.set(15)
+            cut_lease_short(site)
             with LocalController(site.plane, enforcing(quarantine={"afterSeconds": 3600})):
-                assert site.admin.get(lease)["spec"]["holderIdentity"] != holder
+                assert site.admin.get(LEASE)["spec"]["holderIdentity"] != holder
                 site.report("gpu-1", "False")
                 frozen.process.popen.send_signal(signal.SIGCONT)
                 frozen.process.wait_until(lambda: "no longer leading" in frozen.process.output(), "its news")

@@ -4,12 +4,39 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 
 from cryptography import x509
 
 from dev.control_plane import NODES
+from dev.processes import wait_until
 from dev.webhook import Webhook, unverified_context, unverified_pool
 from kubeio.errors import ApiError
+from tests.support.children import SharedSeconds
+
+
+class CaClock:
+    """The replicas' time, which stands still between steps.
+
+    The API server keeps the real time. Certificates are backdated, so this may run up to an hour ahead.
+    """
+
+    def __init__(self, file):
+        self._start, self._passed = int(datetime.now(UTC).timestamp()), SharedSeconds(file)
+        self.code = (
+            "import datetime, types, certs.managed\n"
+            f"now = lambda zone: datetime.datetime.fromtimestamp({self._start} + {self._passed.code}, zone)\n"
+            "certs.managed.datetime = types.SimpleNamespace(now=now)"
+        )
+
+    def now(self):
+        return datetime.fromtimestamp(self._start + self._passed.value, UTC)
+
+    def go_to(self, minute):
+        self._passed.set(minute * 60)
+
+    def add_minute(self):
+        self._passed.set(self._passed.value + 60)
 
 
 def replica(site, *flags):
@@ -69,12 +96,19 @@ class Writer:
 
         self.failures.clear()
         with ThreadPoolExecutor(1) as pool:
-            writing = pool.submit(keep_writing)
+            self._writing = writing = pool.submit(keep_writing)
             try:
                 yield
             finally:
                 done.set()
             writing.result()
+
+    def go_on(self):
+        """Within `steadily`: returns once a whole round, of a write and `also`, has begun and ended."""
+        enough = self.count + 2
+        wait_until(lambda: self.count >= enough or self._writing.done(), "more writes")
+        if self._writing.done():
+            self._writing.result()
 
     def close(self):
         self._site.admin.delete(f"{NODES}/{self._node}")
