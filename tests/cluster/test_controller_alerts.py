@@ -8,8 +8,9 @@ from dev.fleet_objects import operand_pod, waiting
 from dev.processes import wait_until
 from dev.tools import ROOT
 from tests.support.charts import EVERYTHING
+from tests.support.children import children_run_first
 from tests.support.controller import CLOSED, DAEMON_SETS, TOLERANT, Site, closure, daemon_set
-from tests.support.prometheus import Prometheus
+from tests.support.prometheus import EAGER_AUDITS, Prometheus
 
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gpuwarden-controller"
 REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
@@ -30,6 +31,7 @@ def test_each_alert_fires_for_its_cause_and_none_without(own_plane, tmp_path):
     site.add("serving")
     objects = render(EVERYTHING | values | {"webhook": {"enabled": False}, "agent": {"enabled": False}})
     with (
+        children_run_first(EAGER_AUDITS),
         LocalController(own_plane, values) as controller,
         Prometheus(tmp_path, objects, {"gpuwarden-controller": controller.port}) as prometheus,
     ):

@@ -19,8 +19,9 @@ from dev.reviews import account_user, node_review
 from dev.tools import ROOT
 from dev.webhook import Webhook
 from tests.support.charts import EVERYTHING, one
+from tests.support.children import children_run_first, constant
 from tests.support.controller import DAEMON_SETS, TOLERANT, daemon_set
-from tests.support.prometheus import Prometheus
+from tests.support.prometheus import EAGER_AUDITS, Prometheus
 
 DCGM = "nvidia.com/gpu.deploy.dcgm"
 UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
@@ -75,11 +76,13 @@ def prometheus(own_plane, tmp_path_factory):
         agent.wait_for("True")
 
         values = {"controller": {"quarantine": {"mode": "enforce", "afterSeconds": 0, "maxNodes": 2}}}
-        controller = stack.enter_context(LocalController(plane, values))
+        with children_run_first(EAGER_AUDITS):
+            controller = stack.enter_context(LocalController(plane, values))
         config, account = {"enforceOn": {"pool": "canary"}}, plane.service_account("gpuwarden", "no-rights")
-        webhook = stack.enter_context(
-            Webhook(folder, plane.pki, config, kubeconfig=account, namespace="default")
-        )
+        with children_run_first(constant("kubeio.events._FORBIDDEN_SECONDS", 0)):
+            webhook = stack.enter_context(
+                Webhook(folder, plane.pki, config, kubeconfig=account, namespace="default")
+            )
         ports = {
             "gpuwarden": webhook.port,
             "gpuwarden-agent": agent.port,
@@ -99,9 +102,14 @@ def prometheus(own_plane, tmp_path_factory):
 
 
 def assert_gives(prometheus, query, expected):
+    def is_given():
+        answers.append(prometheus.query(query))
+        return expected == answers[-1]
+
+    answers = []
     with suppress(TimeoutError):
-        wait_until(lambda: expected == prometheus.query(query), "the answer", timeout=60, interval=0.5)
-    assert expected == prometheus.query(query)
+        wait_until(is_given, "the answer", timeout=60, interval=0.2)
+    assert expected == answers[-1]
 
 
 FIRED = {

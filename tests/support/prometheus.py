@@ -8,6 +8,10 @@ import urllib3
 from dev.processes import Process, free_port
 from dev.tools import installed
 from tests.support.charts import one
+from tests.support.children import constant
+
+# For a controller, whose figures about the fleet are otherwise up to 15 s old.
+EAGER_AUDITS = constant("gpuwarden.controller.standing_audit._SHORTEST_REST", 0.5)
 
 
 class Prometheus(Process):
@@ -18,7 +22,7 @@ class Prometheus(Process):
         groups = [{"name": "gpuwarden", "rules": [alert | {"for": "0s"} for alert in alerts]}]
         (folder / "rules.yaml").write_text(json.dumps({"groups": groups}))
         config = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "global": {"scrape_interval": "1s", "evaluation_interval": "250ms"},
             "rule_files": ["rules.yaml"],
             "scrape_configs": [
                 self._job(one(objects, "PodMonitor", name), port) for name, port in ports.items()
