@@ -16,9 +16,11 @@ from dev.processes import wait_until
 from dev.verdicts import answering, verdict
 from dev.webhook import guarded
 from tests.support.charts import webhooks_rights
+from tests.support.children import children_run_first
 from tests.support.controller import DAEMON_SETS, TOLERANT, daemon_set
 from tests.support.fleet import gpuwarden
 from tests.support.job_kubelet import JobKubelet
+from tests.support.operands import PATIENT_PREFLIGHT
 from tests.support.pod_admission import opted_in
 from tests.support.pod_resources import kubelet
 from tests.support.scheduler import running, schedulable_node
@@ -55,6 +57,7 @@ def test_the_job_loses_no_pod(plane, fault, held_up, is_enforced):
 
         team = opted_in(plane)
         urls = {failed: agent.url, sound: stack.enter_context(answering(verdict("healthy", node=sound)))}
+        stack.enter_context(children_run_first(PATIENT_PREFLIGHT))
         nodes = stack.enter_context(JobKubelet(plane, team, urls, h100s(8)))
         stack.enter_context(kubelet(agent.kubelet_socket, nodes.listed))
         template = {"spec": gpu_pod({"limits": {"nvidia.com/gpu": 1}}, restartPolicy="Never")["spec"]}

@@ -12,7 +12,8 @@ from dev.processes import free_port
 from dev.tools import ROOT
 from dev.verdicts import answering, verdict, with_silent_dns
 from kubeio.errors import ApiError
-from tests.support.operands import AGENT, Launcher, needs_namespaces
+from tests.support.children import children_run_first
+from tests.support.operands import AGENT, PATIENT_PREFLIGHT, Launcher, needs_namespaces
 
 LOST = "GPU 3 (GPU-1f2e) has fallen off the bus"
 
@@ -36,9 +37,15 @@ class JobPod(Launcher):
 
 
 @pytest.fixture
-def pod(tmp_path):
+def pod_with_real_limit(tmp_path):
     with JobPod(tmp_path) as pod:
         yield pod
+
+
+@pytest.fixture
+def pod(pod_with_real_limit):
+    with children_run_first(PATIENT_PREFLIGHT):
+        yield pod_with_real_limit
 
 
 def test_healthy_passes_without_a_proxy_or_a_heavy_import(pod):
@@ -141,7 +148,8 @@ def test_an_unreachable_agent_passes_with_a_warning(pod, url, cause):
     pod.assert_warned(pod.preflight(url.format(port=free_port())), cause)
 
 
-def test_an_answer_that_trickles_for_ever_is_not_waited_for(pod):
+def test_an_answer_that_trickles_for_ever_is_not_waited_for(pod_with_real_limit):
+    pod = pod_with_real_limit
     with socket.create_server(("127.0.0.1", 0)) as server:
         process = pod.preflight(f"http://127.0.0.1:{server.getsockname()[1]}")
         with server.accept()[0] as connection, suppress(ConnectionError):
@@ -152,7 +160,8 @@ def test_an_answer_that_trickles_for_ever_is_not_waited_for(pod):
 
 
 @needs_namespaces
-def test_a_name_lookup_that_hangs_is_not_waited_for(pod):
+def test_a_name_lookup_that_hangs_is_not_waited_for(pod_with_real_limit):
+    pod = pod_with_real_limit
     process = pod.preflight("", wrap=lambda command: with_silent_dns(command, pod.folder))
     pod.assert_warned(process, "no answer from http://gpuwarden-agent.gpuwarden.svc:9440 within 2 s")
 

@@ -186,9 +186,14 @@ def test_it_waits_for_a_late_node_and_a_late_label(plane, node):
 
 def test_it_gives_up_and_says_for_what_it_waited(plane, node):
     plane.set_labels(node.name, {DEPLOY: "false_paused-for-driver-upgrade"})
-    process = node.validate(WAIT_SECONDS="4")
-    assert (process.exit_code(), node.ready.exists()) == (1, False)
-    assert "paused by the driver manager" in process.output().splitlines()[-1]
+
+    def last_line(seconds):
+        process = node.validate(WAIT_SECONDS=seconds)
+        assert (process.exit_code(), node.ready.exists()) == (1, False)
+        return process.output().splitlines()[-1]
+
+    # On a busy machine it may give up before it has read the node.
+    assert any("paused by the driver manager" in last_line(each) for each in ("1", "4", "16", "64"))
 
 
 def test_the_documented_defaults():

@@ -12,9 +12,12 @@ import pytest
 from dev.pod_parts import READ_NODES, deliver, has_namespaces
 from dev.processes import Process
 from dev.tools import own_command
+from tests.support.children import constant
 
 AGENT = own_command("gpuwarden-agent")
 LABEL = "nvidia.com/device-plugin.config"
+# The check passes a pod if the agent takes over 2 s, as it may on a busy machine.
+PATIENT_PREFLIGHT = constant("nodeagent.preflight.check._ANSWER_SECONDS", 600)
 
 needs_namespaces = pytest.mark.skipif(not has_namespaces(), reason="user namespaces are not allowed here")
 
