@@ -22,6 +22,7 @@ from tests.support.charts import EVERYTHING, one
 from tests.support.children import children_run_first, constant
 from tests.support.controller import DAEMON_SETS, TOLERANT, daemon_set
 from tests.support.prometheus import EAGER_AUDITS, Prometheus
+from tests.support.real_objects import READ_NODES, real_node
 
 DCGM = "nvidia.com/gpu.deploy.dcgm"
 UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
@@ -78,7 +79,10 @@ def prometheus(own_plane, tmp_path_factory):
         values = {"controller": {"quarantine": {"mode": "enforce", "afterSeconds": 0, "maxNodes": 2}}}
         with children_run_first(EAGER_AUDITS):
             controller = stack.enter_context(LocalController(plane, values))
-        config, account = {"enforceOn": {"pool": "canary"}}, plane.service_account("gpuwarden", "no-rights")
+        config, account = (
+            {"enforceOn": {"pool": "canary"}},
+            plane.service_account("gpuwarden", "no-writes", [READ_NODES]),
+        )
         with children_run_first(constant("kubeio.events._FORBIDDEN_SECONDS", 0)):
             webhook = stack.enter_context(
                 Webhook(folder, plane.pki, config, kubeconfig=account, namespace="default")
@@ -92,12 +96,12 @@ def prometheus(own_plane, tmp_path_factory):
         server.wait_for_scrapes()
 
         agent.nvml.xid(gpus[3], 79)
-        operator = account_user("gpu-operator")
+        operator, real = account_user("gpu-operator"), real_node(plane, "done")
         for pool in ("canary", "other"):
             webhook.post(
-                "/mutate/nodes", node_review(operator, {DCGM: "false", "pool": pool}, {DCGM: "true"})
+                "/mutate/nodes", node_review(operator, {DCGM: "false", "pool": pool}, {DCGM: "true"}, real)
             )
-        webhook.post("/validate/nodes", node_review("alice", {}, {DCGM: "mine"}))
+        webhook.post("/validate/nodes", node_review("alice", {}, {DCGM: "mine"}, real))
         yield server
 
 

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import datetime
 
 import pytest
@@ -18,6 +19,8 @@ from dev.writes import account_client, heartbeat, write_labels
 from kubeio.client import Client
 from kubeio.errors import ApiError
 from kubeio.events import NODE_EVENTS, node_event
+from tests.support.api_relay import ApiRelay
+from tests.support.children import children_run_first, constant
 from tests.support.real_objects import READ_NODES, real_node
 from tests.support.recording import counts, events, in_json, run
 
@@ -28,7 +31,9 @@ MODE = "nvidia.com/cc.mode"
 
 @pytest.fixture(scope="module")
 def replica(own_plane):
-    with Deployment(own_plane, 1, PATIENT) as deployment:
+    with ExitStack() as stack:
+        with children_run_first(constant("webhook.recording.repeats._WINDOW_SECONDS", 600)):
+            deployment = stack.enter_context(Deployment(own_plane, 1, PATIENT, rereadSeconds=20))
         yield deployment.replicas[0]
 
 
@@ -140,15 +145,14 @@ def test_a_patch_that_the_api_server_reviews_twice_is_told_once(own_plane, repli
         pool.submit(race)
         try:
             while replica.metric(reviews) - before == writes and writes < 500:
-                started = time.monotonic()
                 assert write_labels(alice, node, {MODE: ("on", "off")[writes % 2]}).status == 200
-                writes, took = writes + 1, time.monotonic() - started
+                writes += 1
         finally:
             racing = False
     assert replica.metric(reviews) - before > writes
     write_labels(alice, node, {DCGM: "false"})
     wait_until(lambda: any(DCGM in each["message"] for each in events(own_plane, node)), "the last Event")
-    assert len(events(own_plane, node)) == len(changes_logged(replica, node)) == writes + 1 or took > 5
+    assert len(events(own_plane, node)) == len(changes_logged(replica, node)) == writes + 1
 
 
 def test_the_agents_and_the_controllers_events_join_the_timeline(own_plane, replica, alice, tmp_path):
@@ -263,3 +267,18 @@ def test_a_forbidden_event_waits_for_its_right_and_its_cause_is_logged_once(plan
         )
         wait_until(lambda: webhook.metric("gpuwarden_events_total", result="sent") == 3, "three Events")
         assert webhook.process.output().count("cannot record an Event") == 1
+
+
+def test_writes_in_an_outage_are_answered_at_once_and_all_recorded_after_it(plane, tmp_path):
+    nodes = [real_node(plane, plane.create_node()) for _ in range(12)]
+    plane.service_account("gpuwarden-dev", "prover", [READ_NODES])
+    with ApiRelay(plane) as relay:
+        kubeconfig = plane.write_kubeconfig({"token": plane.token("gpuwarden-dev", "prover")}, relay.url)
+        with Webhook(tmp_path, plane.pki, {"recording": {"events": False}}, kubeconfig=kubeconfig) as webhook:
+            relay.holding = True
+            for number in range(1200):
+                review = node_review(f"user-{number}", {}, {DCGM: "false"}, nodes[number % 12])
+                assert webhook.post("/validate/nodes", review).status == 200
+            assert "asked to change" not in webhook.process.output()
+            relay.holding = False
+            wait_until(lambda: webhook.process.output().count("asked to change") == 1200, "every write")

@@ -18,6 +18,7 @@ from kubeio.client import Client
 from kubeio.errors import ApiError
 from tests.support.api_relay import ApiRelay
 from tests.support.charts import helm_install, installed, pod_spec
+from tests.support.children import children_run_first, constant
 from tests.support.real_objects import READ_NODES, of_real_daemon_set, real_node
 from tests.support.recording import counts, in_json, run
 from webhook.findings import Finding, Ruling, Verdict
@@ -118,7 +119,12 @@ def test_a_trial_and_the_enforcing_after_it_outlive_their_replicas(own_plane, na
 
 
 def test_two_running_replicas_add_up_a_burst(own_plane, namespace):
-    with serving(own_plane, namespace) as first, serving(own_plane, namespace) as second:
+    eager = constant("webhook.recording.recorder._SECONDS_BETWEEN_SAVES", 1)
+    with (
+        children_run_first(eager),
+        serving(own_plane, namespace) as first,
+        serving(own_plane, namespace) as second,
+    ):
         wait_until(
             lambda: "No rule has fired" in run(own_plane.kubeconfig, "report").stdout, "an empty report"
         )

@@ -23,6 +23,7 @@ from dev.processes import wait_until
 from dev.reviews import account_user, node_review
 from dev.tools import own_command
 from dev.webhook import Webhook
+from tests.support.children import children_run_first, constant
 from webhook.body import request_body
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
@@ -32,8 +33,13 @@ STALE = node_review(account_user("gpu-operator"), {PLUGIN: "false"}, {PLUGIN: "t
 
 @pytest.fixture(scope="module")
 def webhook(tmp_path_factory):
+    """Its deadline for a client is far off, so that no test races it."""
     folder = tmp_path_factory.mktemp("server")
-    with Webhook(folder, Pki(folder), {"rules": {"manager-opt-out": "warn"}}) as running:
+    with ExitStack() as stack:
+        with children_run_first(constant("webhook.worker._DEADLINE_SECONDS", 600)):
+            running = stack.enter_context(
+                Webhook(folder, Pki(folder), {"rules": {"manager-opt-out": "warn"}})
+            )
         yield running
 
 
@@ -239,7 +245,7 @@ STALLS = {
 
 
 @pytest.mark.usefixtures("unharmed")
-def test_a_review_is_answered_while_stalled_clients_are_still_connected_and_they_are_dropped_later(webhook):
+def test_a_review_is_answered_while_stalled_clients_are_still_connected(webhook):
     with ExitStack() as stack:
         stalled = [stack.enter_context(connect(webhook, **how)) for how in STALLS.values() for _ in range(50)]
         for _ in range(50):
@@ -250,7 +256,17 @@ def test_a_review_is_answered_while_stalled_clients_are_still_connected_and_they
             == 200
         )
         assert is_open(stalled[-1])
-        assert {connection.recv(1) for connection in stalled} == {b""}
+
+
+def test_a_stalled_client_is_dropped_at_its_deadline(tmp_path):
+    with (
+        children_run_first(constant("webhook.worker._DEADLINE_SECONDS", 2)),
+        Webhook(tmp_path, Pki(tmp_path)) as hasty,
+    ):
+        stalled = [connect(hasty, **how) for how in STALLS.values()]
+        for connection in stalled:
+            with connection:
+                assert connection.recv(1) == b""
 
 
 @pytest.mark.usefixtures("unharmed")
