@@ -17,7 +17,8 @@ def node_review(
     sent = {key: value for key, value in {**live, **patch}.items() if value is not None}
 
     def labelled(labels: Mapping[str, str]) -> Json:
-        return {**base, "metadata": {**base["metadata"], **({"labels": dict(labels)} if labels else {})}}
+        metadata = {key: value for key, value in base["metadata"].items() if key != "labels"}
+        return {**base, "metadata": metadata | ({"labels": dict(labels)} if labels else {})}
 
     return {
         "kind": "AdmissionReview",

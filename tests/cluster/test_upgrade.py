@@ -178,7 +178,10 @@ def test_no_call_fails_and_the_old_programs_work_under_the_new_rights(old, tmp_p
             old_controller.popen.terminate()
             old_controller.popen.wait(60)
             fail_a_node("after")
-            wait_until(lambda: new_replica.metric("gpuwarden_reviews_total", hook="/mutate/pods"), "a pod")
+            wait_until(
+                lambda: new_replica.metric("gpuwarden_review_duration_seconds_count", hook="/mutate/pods"),
+                "a pod",
+            )
 
         images = {f"registry.example/gpuwarden:{each}" for each in ("0.1.0", "0.2.0")}
         assert outcomes.keys() == {"refused by the guard", "allowed", *images}, outcomes
