@@ -10,7 +10,10 @@ from dev.cel.repairs import PATCHES, VARIABLES
 from dev.tools import ROOT
 from gpuconfig.outcomes import Outcome
 from gpuconfig.rules import RULE_IDS, GuardRule, PolicyRule
+from gpuconfig.settings.controller import ControllerSettings
 from gpuconfig.writers import ACCOUNTS, PAUSE_OF, Writer
+from gpulabels.controller import QUARANTINE_TAINT, STARTUP_TAINT
+from gpulabels.managers import Pause
 from gpulabels.resources import OF_DEVICE_PLUGIN
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE
 
@@ -29,6 +32,9 @@ def chart_tables() -> str:
         "policyRuleIds": list(PolicyRule),
         "staleWriteRuleIds": [rule for rule in GuardRule if rule.outcome is Outcome.DENIED],
         "repairRuleIds": [rule for rule in GuardRule if rule.outcome is Outcome.REPAIRED],
+        "features": list(ControllerSettings.model_fields),
+        "taints": {"quarantine": QUARANTINE_TAINT, "startup": STARTUP_TAINT},
+        "pauses": list(Pause),
         "gpuResources": OF_DEVICE_PLUGIN,
         "statesBeforeUpgrade": STATES_BEFORE_UPGRADE,
     }

@@ -109,7 +109,7 @@ class AuditRule(Rule):
     MIG_INVALID = ("mig-invalid", None, _FAULT,
         "`gpu.product` says `MIG-INVALID`. A warning where the operator's device plugin is off")
     LEFTOVER_DEPLOY_LABELS = ("leftover-deploy-labels", None, _FAULT,
-        "Deploy labels other than `false` where `gpu.present` is `false`")
+        "Deploy labels other than `false` or a word of yours where `gpu.present` is `false`")
     GPU_UNHEALTHY = ("gpu-unhealthy", None, _FAULT,
         "`GPUHealthy` is False. A warning while it is Unknown")
     GPU_WARNING = ("gpu-warning", None, _WARNING,

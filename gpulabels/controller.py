@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from gpulabels.managers import MANAGERS, OPERATORS_FIELD_MANAGER, Pause
+
 # The controller's name in Events and in a Node's `managedFields`.
 COMPONENT = "gpuwarden-controller"
 
@@ -21,7 +23,7 @@ HANDS_OFF_ANNOTATION = "gpuwarden.dev/hands-off"
 # The operator's note that a node was cordoned when it was queued. Its upgrade then leaves it cordoned.
 WAS_CORDONED_ANNOTATION = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
 # The field managers under which a driver upgrade cordons a node.
-UPGRADE_CORDONERS = frozenset(["gpu-operator", "driver-manager"])
+UPGRADE_CORDONERS = frozenset([OPERATORS_FIELD_MANAGER, MANAGERS[Pause.DRIVER].field_manager])
 
 
 def cordon_owners(managed_fields: Iterable[Any]) -> set[str]:

@@ -8,6 +8,8 @@ from gpulabels.managers import MANAGERS, Pause, announced_changes
 
 # The field manager under which `gpuwarden unpause` writes, so that the policy can tell it from a person.
 UNPAUSE_MANAGER = "gpuwarden-unpause"
+# In which the repair policy tells the guard what it has repaired.
+TRACE_ANNOTATION = "gpuwarden.dev/repaired"
 
 
 _PAUSES = {pause.value: pause for pause in Pause}

@@ -59,3 +59,11 @@ def is_on(labels: Labels, operand: str) -> bool:
 
 def has_dra_driver(labels: Labels) -> bool:
     return is_on(labels, "dra-driver") or labels.get(_DRA_OF_ITS_OWN_CHART) == "true"
+
+
+def is_chosen(value: str) -> bool:
+    """A `false`, a word of the user's or another program's pause: nothing of NVIDIA's writes it again.
+
+    A manager's pause on `true` is not. Kept on a node that has lost its GPU, nobody would lift it.
+    """
+    return DeployValue.parse(value).setting not in ("", "true", PRE_INSTALLED)

@@ -1,5 +1,6 @@
 """What the webhook, which injects the preflight check, and the check itself must agree on."""
 
+AGENT_URL = "http://gpuwarden-agent.gpuwarden.svc:9440"
 GPU_FAILED = 42
 # The seconds for which the check waits on a failed GPU before it exits with that code.
 FAILURE_WAIT_VARIABLE = "GPUWARDEN_FAILURE_WAIT_SECONDS"

@@ -1,6 +1,7 @@
 """Turns what the API server sent into objects and errors."""
 
 import json
+import re
 import time
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
@@ -10,19 +11,38 @@ from kubeio.objects import Json, dig
 
 # msgspec decodes faster, but the processes on every node read too little to repay its import.
 _WORTH_MSGSPEC = 256 * 2**10
+_DEEPEST = 100
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 
 
 def json_object(data: bytes | bytearray) -> Json | None:
     try:
-        if len(data) < _WORTH_MSGSPEC:
-            parsed = json.loads(data)
-        else:
-            import msgspec
-
-            parsed = msgspec.json.decode(data)
-    except (ValueError, RecursionError):
+        try:
+            parsed = _decoded(data)
+        except RecursionError:
+            parsed = _decoded(_without_depths(data))
+    except ValueError:
         return None
     return parsed if isinstance(parsed, dict) else None
+
+
+def _decoded(data: bytes | bytearray) -> object:
+    if len(data) < _WORTH_MSGSPEC:
+        return json.loads(data)
+    import msgspec
+
+    return msgspec.json.decode(data)
+
+
+def _without_depths(data: bytes | bytearray) -> bytes:
+    """Some fields take any JSON, as a claim's parameters do. One tenant's must not cost the whole list."""
+    kept, start, depth = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(data):
+        if token[0] in (b"{", b"[") and (depth := depth + 1) == _DEEPEST:
+            kept += [data[start : token.start()], b"null"]
+        elif token[0] in (b"}", b"]") and (depth := depth - 1) == _DEEPEST - 1:
+            start = token.end()
+    return b"".join([*kept, data[start:] if depth < _DEEPEST else b"?"])
 
 
 def failure(code: int, status: Json, message: str, retry_after: str | None = None) -> ApiError:

@@ -74,6 +74,8 @@ class _Loader(Composer, yaml.CSafeLoader):
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         is_alias = self.check_event(yaml.AliasEvent)
         node = super().compose_node(parent, index)
+        if is_alias and node.end_mark is None:
+            raise DocumentError(f"line {node.start_mark.line + 1}: an anchor holds one of its own aliases")
         pending: list[Any] = [node] if is_alias else []
         while pending:
             value = pending.pop().value
@@ -221,7 +223,7 @@ def _repeated(key: str) -> str:
 def _refuse_depth(documents: list[Any]) -> None:
     level: Collection[Any] = [documents]
     for _ in range(_DEEPEST + 1):
-        # By identity, as an alias may lead back to its own anchor.
+        # By identity, as aliases share what they name.
         level = {
             id(child): child
             for each in level

@@ -26,6 +26,7 @@ class Metadata(Struct, frozen=True, rename="camel"):
     labels: Annotated[dict[str, str], Meta(max_length=_MOST_ITEMS)] | None = None
     annotations: Raw = _NULL
     uid: str = ""
+    creation_timestamp: str | None = None
     resource_version: str = ""
     managed_fields: Raw = _NULL
     owner_references: Raw = _NULL

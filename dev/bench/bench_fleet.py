@@ -81,10 +81,10 @@ def main() -> None:
             wait_until(
                 lambda: write_labels(plane.admin, "gpu-0", mistake).status == 403, "a refused MIG name"
             )
-            before, started = replica.metric("gpuwarden_reviews_total"), time.perf_counter()
+            before, started = replica.metric("gpuwarden_review_duration_seconds_count"), time.perf_counter()
             answers = [answer for answers in pool.map(burst, range(CLIENT_COUNT)) for answer in answers]
             seconds = time.perf_counter() - started
-            reviews = replica.metric("gpuwarden_reviews_total") - before
+            reviews = replica.metric("gpuwarden_review_duration_seconds_count") - before
             full = pss_mib(replica.process.pid)
             dropped = replica.metric("gpuwarden_events_total", result="dropped")
             replica.shut_down()

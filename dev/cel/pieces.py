@@ -9,6 +9,7 @@ from textwrap import dedent, indent, wrap
 from gpuconfig.rules import GuardRule
 from gpulabels import keys
 from gpulabels.controller import COMPONENT
+from gpulabels.deploy import TRACE_ANNOTATION
 from gpulabels.managers import MANAGERS, Pause
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE, UPGRADE_REQUIRED
 from webhook.guard import trace
@@ -27,7 +28,7 @@ _FROM_THE_TABLES: dict[str, object] = {
     **{f"{pause.name}_PAUSE": pause for pause in Pause},
     "AWAITED_BY": {pause: manager.awaits for pause, manager in MANAGERS.items()},
     **{rule.name: rule for rule in GuardRule},
-    "TRACE_KEY": trace.TRACE_ANNOTATION,
+    "TRACE_KEY": TRACE_ANNOTATION,
     "TRACE_START": trace.START,
     "TRACE_LINES": trace.MOST_LINES,
     "TRACE_LINE": f"^.{{0,{trace.LONGEST_LINE}}}",

@@ -139,7 +139,8 @@ _REPAIRS = (
             variables.changed.transformMapEntry(i, k, {k:
               variables.own == '' ?
                 (!(k in variables.sent) &&
-                  (variables.live[k] == 'false' || variables.settings[?k].orValue('true') != 'true') ?
+                  (variables.live[k] == 'false' ||
+                    !(variables.settings[?k].orValue('true') in ['true', 'pre-installed'])) ?
                   $OPERATOR_OPT_OUT : '') :
               variables.live[?k].orValue('') == 'false' ? $MANAGER_OPT_OUT :
               variables.own == $DRIVER_PAUSE && k == $DRIVER_KEY &&

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator
 
 from gpuconfig.settings.section import Namespace, Section
-from gpulabels.preflight import LONGEST_PREFLIGHT_WAIT
+from gpulabels.preflight import AGENT_URL, LONGEST_PREFLIGHT_WAIT
 
 PREFLIGHT_CONTAINER = "gpuwarden-preflight"
 
@@ -26,7 +26,7 @@ class InjectionSettings(Section):
     pull_secrets: tuple[SecretName, ...] = ()
     pull_secret_namespaces: tuple[Namespace, ...] = ()
     extra_namespaces: tuple[Namespace, ...] = ()
-    agent_url: str = Field("http://gpuwarden-agent.gpuwarden.svc:9440", pattern=r"^http://[^\s/]\S*$")
+    agent_url: str = Field(AGENT_URL, pattern=r"^http://[^\s/]\S*$")
     vgpu_validator_env: dict[VariableName, VariableValue] = {}  # noqa: RUF012
     gpu_resources: tuple[ResourcePattern, ...] = ()
     avoid_failed_nodes: bool = True

@@ -8,7 +8,7 @@ from gpuconfig.settings.controller import MODE_LABELS
 from gpulabels import agent
 from gpulabels.agent import HEALTHY_CONDITION
 from gpulabels.controller import OWN_TAINTS, RECORD_ANNOTATION, SELECTOR
-from gpulabels.deploy import is_in_fragile_change
+from gpulabels.deploy import TRACE_ANNOTATION, is_in_fragile_change
 from gpuwarden.fleet.quarantine import closed_by, has_our_cordon, lifting_patch, merged, upgrade_in_the_way
 from gpuwarden.objects.kinds import DAEMON_SETS, NODES, PODS
 from gpuwarden.objects.node import Node, node_path
@@ -28,8 +28,7 @@ _AGENT_PODS = {
     "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
 }
 _CLOSING_PODS = {**_AGENT_PODS, "labelSelector": f"{SELECTOR},{MODE_LABELS['quarantine']}=enforce"}
-# The repair policy's trace.
-_ANNOTATIONS = (*agent.OWN_ANNOTATIONS, "gpuwarden.dev/repaired")
+_ANNOTATIONS = (*agent.OWN_ANNOTATIONS, TRACE_ANNOTATION)
 _FRAGILE = "a write now could break its vGPU or CC change; wait, or pass --force"
 
 

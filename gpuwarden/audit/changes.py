@@ -7,6 +7,7 @@ from gpuconfig.rules import AuditRule, PolicyRule
 from gpulabels import keys
 from gpulabels.managers import FAILED, MANAGERS
 from gpulabels.mig import INVALID
+from gpulabels.operands import is_chosen
 from gpulabels.settings import MIG_DISABLED
 from gpulabels.upgrade import UPGRADE_FAILED, UPGRADE_REQUIRED
 from gpuwarden.audit.finding import AuditFinding, Findings, finding, warning
@@ -78,7 +79,8 @@ def _invalid_mig(view: NodeView) -> Iterator[AuditFinding]:
 
 
 def _leftovers(view: NodeView) -> Iterator[AuditFinding]:
-    if view.labels.get(keys.GPU_PRESENT) == "false" and (left := view.node.starting_labels):
+    left = [key for key in view.node.starting_labels if not is_chosen(view.labels[key])]
+    if view.labels.get(keys.GPU_PRESENT) == "false" and left:
         operands = ", ".join(key.removeprefix(keys.DEPLOY_PREFIX) for key in left)
         message = f'{keys.GPU_PRESENT} is "false", but deploy labels are left for {operands}: remove them'
         command = view.cures.relabel(view.name, dict.fromkeys(left))

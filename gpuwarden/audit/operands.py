@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuconfig.rules import AuditRule
+from gpulabels.controller import SOFT
 from gpulabels.operands import WORKLOAD_OPERANDS, is_on, setting_of
 from gpuwarden.audit.finding import AuditFinding, Findings, finding, warning
 from gpuwarden.fleet.clock import PATIENCE, in_utc
@@ -79,7 +80,7 @@ def describe(link: Link, view: NodeView) -> tuple[str, str]:
     hard = [
         each
         for each in view.node.taints
-        if each.effect != "PreferNoSchedule" and not each.key.startswith("view.node.kubernetes.io/")
+        if each.effect != SOFT and not each.key.startswith("node.kubernetes.io/")
     ]
     barring = next(
         (taint for taint in hard if own and not any(taint.is_tolerated_by(each.tolerations) for each in own)),

@@ -35,7 +35,7 @@ def serve(host: str, port: int, certificates: Certificates, config: Config, name
     limit_ranges, claims = LimitRanges(), ClaimReader(config.reread_seconds)
     jobs, agents = Jobs(config.reread_seconds), AgentService(config.injection.agent_url)
     node_pods = NodePods(config.reread_seconds)
-    proofs = Proofs(config.reread_seconds)
+    proofs = Proofs(config.reread_seconds, config.operator_namespace)
     recorder = Recorder(config.recording, namespace, proofs)
     after_fork = [proofs.start, recorder.start, catalog.start, node_pods.start]
     # The chart grants the right to each of these only while it is needed.

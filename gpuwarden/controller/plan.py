@@ -82,6 +82,11 @@ def plan_for(situation: Situation, features: Sequence[Feature] = FEATURES) -> Pl
 
 def _steps(seen: ObservedNode, situation: Situation, features: Sequence[Feature]) -> Iterator[Step]:
     node = seen.node
+    # What only tells is not held back by anything.
+    yield from filter(
+        None, (step for each in features if not each.acts for step in each.steps(seen, situation))
+    )
+    features = [each for each in features if each.acts]
     if HANDS_OFF_ANNOTATION in node.annotations:
         yield Note(HANDS_OFF, node)
         return

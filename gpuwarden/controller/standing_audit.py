@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from queue import SimpleQueue
 
+from gpuconfig.gpu_pods import Allocator
 from gpuconfig.settings.config import Config
 from gpuconfig.settings.controller import MODE_LABELS, Mode
 from gpuwarden.audit.finding import Findings
@@ -34,6 +35,7 @@ class StandingAudit:
         self._work: SimpleQueue[Records] = SimpleQueue()
         self._audited, self._not_before, self._not_after = -1, 0.0, 0.0
         self._is_idle = True
+        self._settled: set[str] = set()
         self.calm = threading.Event()
         """Cleared while nodes are written. Threads share one interpreter, so the audit then stands back."""
         self.calm.set()
@@ -61,7 +63,14 @@ class StandingAudit:
             enforced = {name for name in MODE_LABELS if config.mode_of(name) is Mode.ENFORCE}
             cluster = replace(watched.cluster, enforced=enforced)
             reader = FleetReader(ClusterSource(self._client, may_lag=True), config)
-            fleet = reader.completed(replace(watched, cluster=cluster))
+            # Without the plugin's resource a node gets no new pod of it, so one look at each is enough.
+            on_dra = {view.name for view in watched.views if view.needs_slices and view.has_moved_to_dra}
+            fleet = reader.completed(replace(watched, cluster=cluster), self._settled & on_dra)
+            self._settled = {
+                name
+                for name, pods in fleet.cluster.workloads.items()
+                if name in on_dra and not any(pod.allocator is Allocator.PLUGIN for pod in pods)
+            }
             audit = audit_of(fleet, [partial(self._when_calm, check) for check in FLEET_CHECKS])
             self.calm.wait()
             self._publish(audit)

@@ -194,7 +194,8 @@ class NodeFacts:
     @property
     def has_moved_to_dra(self) -> bool:
         """DRA offers its GPUs, and a device plugin may have before. The kubelet keeps its resource, at 0."""
-        is_offered = has_dra_driver(self.labels) or bool((self.cluster.slices or {}).get(self.name))
+        slices = self.cluster.slices
+        is_offered = self.uses_dra if slices is None else any(each.gpus for each in slices.get(self.name, ()))
         has_labels_left = any(key in self.labels for key in (ALLOCATION_MODE, deploy_key("device-plugin")))
         return is_offered and (bool(self.node.capacity) or has_labels_left)
 

@@ -17,7 +17,7 @@ from gpuwarden.fleet.node_facts import NodeFacts
 from gpuwarden.fleet.operand_chain import NEEDED_FOR_GPUS, PLUGINS
 from gpuwarden.fleet.pauses import Owner
 from gpuwarden.fleet.quarantine import effects_of, seems_closed_by
-from gpuwarden.fleet.readiness import missing_on
+from gpuwarden.fleet.readiness import Unknown, missing_on
 from gpuwarden.objects.node import Node
 from webhook.policy.flaws import Flaw
 
@@ -83,7 +83,7 @@ def _with_closure(view: NodeFacts, state: NodeState, cause: str) -> tuple[NodeSt
     if how not in ("", SOFT) and state in (NodeState.SERVING, NodeState.CORDONED):
         return NodeState.CLOSED, closed
     if state is NodeState.SERVING and HARD in effects_of(view.node, STARTUP_TAINT):
-        lacks = "".join(f", as {each}" for each in missing_on(view)[:1])
+        lacks = next((f", as {each}" for each in missing_on(view) if not isinstance(each, Unknown)), "")
         return NodeState.CLOSED, f"it still has the start-up taint{lacks}"
     return state, cause
 

@@ -108,6 +108,7 @@ def stuck_pauses(node: Node, clock: Clock) -> list[Pause]:
         record = read_stored(
             node.annotations.get(STUCK_PAUSES_ANNOTATION, ""), StuckPauses, STUCK_PAUSES_VERSION
         )
-    except UnreadableError:
-        return []
+    except UnreadableError:  # The condition can then only mean a pause that stands alone.
+        held = list(paused_keys(node.labels))
+        return held if len(held) == 1 else []
     return [pause for pause in Pause if pause in record.pauses]

@@ -105,10 +105,10 @@ def reopening_patch(node: Node, now: datetime) -> Json:
 
 def forgiving_patch(node: Node) -> Json:
     """Lets the controller reopen a node that it held for failing twice, once that node is healthy."""
-    closure = (ledger := record_on(node)).closed
+    closure = (record := record_on(node)).closed
     if closure is None or not closure.is_repeat:
         return {}
-    return ledger.patch(closed=msgspec.structs.replace(closure, is_repeat=False))
+    return record.patch(closed=msgspec.structs.replace(closure, is_repeat=False))
 
 
 def lifting_patch(node: Node, taints: Collection[str]) -> Json:

@@ -19,6 +19,10 @@ from kubeio.logs import shown
 _DRIVER_OF = {CONTAINER: "driver", VM_PASSTHROUGH: "vfio-manager", VM_VGPU: "vgpu-manager"}
 
 
+class Unknown(str):
+    """A test that could not be made. It holds a node back, and is no cause."""
+
+
 def missing_on(view: NodeFacts) -> list[str]:
     """Empty for a node that is ready. A test that cannot apply to the node is skipped."""
     if view.node.ready is None or not view.node.is_ready:
@@ -51,7 +55,8 @@ def _driver(view: NodeFacts) -> Iterator[str]:
     operand = _DRIVER_OF[view.workload]
     pods = [pod for pod in view.pods if pod.operand == operand]
     if not pods and runs(operand, view.labels, policy) and not _has_hosts_driver(operand, view):
-        yield f"{operand} has no pod"
+        yield Unknown(f"{operand}'s pod is not known") if view.known_pods is None else f"{operand} has no pod"
+    # Where a lift needs every pod ready, a new node needs one driver that works.
     elif pods and not any(pod.is_ready for pod in pods):
         yield f"{operand} is not ready" + (f": {pods[0].trouble}" if pods[0].trouble else "")
 
@@ -117,8 +122,9 @@ def _plugin_config(view: NodeFacts) -> Iterator[str]:
     if not name or not runs("device-plugin", view.labels, view.policy):
         return
     if name not in (view.cluster.catalog.names(keys.PLUGIN_CONFIG, view.name).names or ()):
-        why = f"is unknown, as {doubt}" if (doubt := view.cluster.catalog.doubt) else "does not exist"
-        yield f"the device plugin's config {shown(name)} {why}"
+        catalog, what = view.cluster.catalog, f"the device plugin's config {shown(name)}"
+        doubt = catalog.doubt or ("" if catalog.has_all_maps else "the input holds no ConfigMap")
+        yield Unknown(f"{what} is unknown, as {doubt}") if doubt else f"{what} does not exist"
         return
     if config.rejected:
         yield f"the device plugin cannot start on its config {shown(name)}"

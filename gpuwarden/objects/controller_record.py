@@ -53,7 +53,7 @@ class ControllerRecord(_Entry, frozen=True):
     """Those of the last day."""
 
     def patch(self, **changes: object) -> Json:
-        """The part of a node's merge patch that stores this ledger, with these fields changed."""
+        """The part of a node's merge patch that stores this record, with these fields changed."""
         text = msgspec.json.encode(msgspec.structs.replace(self, **changes)).decode()
         return {"metadata": {"annotations": {RECORD_ANNOTATION: text}}}
 

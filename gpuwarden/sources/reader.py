@@ -1,6 +1,6 @@
 """Reads a fleet from a source: first the nodes, then only what the checks will need for those nodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -25,7 +25,7 @@ from gpuwarden.objects.kinds import CONFIG_MAPS, DAEMON_SETS, NODES, PODS, Sourc
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.pod import AGENT_SELECTOR, OperandPod, Workload
 from gpuwarden.objects.pool_template import Template
-from gpuwarden.objects.records import DaemonSet, HeldClaim
+from gpuwarden.objects.records import DaemonSet, HeldClaim, Slice
 from gpuwarden.objects.selectors import parse_selector
 from gpuwarden.sources.find_controller import installed_controllers
 from gpuwarden.sources.find_installation import Installation
@@ -80,9 +80,14 @@ class FleetReader:
         fleet = Fleet(self._cluster(nodes, singly=self.source.is_live), nodes, is_whole=False)
         return self._looked_again(self._with_evidence(fleet) if for_audit else fleet)
 
-    def completed(self, watched: Fleet) -> Fleet:
-        """Adds what the controller does not watch. It never lists every pod of the cluster."""
-        fleet = self._with_jobs(replace(watched, templates=self.templates()), MOST_NODES_ASKED_SINGLY)
+    def completed(self, watched: Fleet, settled: Collection[str] = ()) -> Fleet:
+        """Adds what the controller does not watch. It never lists every pod of the cluster.
+
+        `settled` are nodes on DRA that are known to have no pod of the device plugin's left.
+        """
+        fleet = self._with_jobs(
+            replace(watched, templates=self.templates()), MOST_NODES_ASKED_SINGLY, settled
+        )
         return replace(fleet, unread=list(self.lists.unread))
 
     @cached_property
@@ -162,20 +167,27 @@ class FleetReader:
     def _with_evidence(self, fleet: Fleet) -> Fleet:
         nodes, cluster = (*fleet.nodes, *fleet.held_before_discovery), fleet.cluster
         cluster = replace(
-            cluster, daemon_sets=self.daemon_sets(), has_agents=self._has_agents(fleet), slices={}
+            cluster,
+            daemon_sets=self.daemon_sets(),
+            has_agents=self._has_agents(fleet),
+            slices=self._slices(fleet),
         )
-        if bare := [view.name for view in fleet.views if view.needs_slices]:
-            fields = f"spec.driver={DRA_DRIVER}" + f",spec.nodeName={bare[0]}" * (len(fleet.nodes) == 1)
-            slices = self.lists.records(
-                kinds.SLICES, "the ResourceSlices", None, *[fields] * self.source.is_live
-            )
-            cluster = replace(cluster, slices=None if slices is None else by_node(slices, bare))
         taints = [taint for each in (nodes, fleet.templates) for holder in each for taint in holder.taints]
         if any(taint.key == STARTUP_TAINT for taint in taints) or any(map(seems_closed_by, nodes)):
             cluster = replace(cluster, enforced=self._enforced(), agents=self._agents())
         return self._with_jobs(replace(fleet, cluster=cluster))
 
-    def _with_jobs(self, fleet: Fleet, most_nodes: int | None = None) -> Fleet:
+    def _slices(self, fleet: Fleet) -> dict[str, list[Slice]] | None:
+        names = [node.name for node in fleet.nodes]
+        fields = f"spec.driver={DRA_DRIVER}" + (f",spec.nodeName={names[0]}" if len(names) == 1 else "")
+        is_needed = any(view.needs_slices for view in fleet.views)
+        with self.lists.if_allowed("the ResourceSlices") if is_needed else suppress(ApiError):
+            if names and self.source.holds_all(kinds.SLICES):
+                items = self.lists.items(kinds.SLICES, fields=fields * self.source.is_live)
+                return by_node(filter(None, map(Slice.of, items)), names)
+        return None
+
+    def _with_jobs(self, fleet: Fleet, most_nodes: int | None = None, settled: Collection[str] = ()) -> Fleet:
         cluster, policy = fleet.cluster, fleet.cluster.policy
         if any(node.is_managed for node in fleet.nodes) and (policy is None or policy.uses_driver_objects):
             cluster = replace(cluster, drivers=self.lists.records(kinds.DRIVERS, "the NVIDIADrivers"))
@@ -185,11 +197,12 @@ class FleetReader:
             for node in fleet.nodes
             if node.has_failed or node.all_labels.get(HEALTHY_LABEL) == "false"
         ]
-        moved = [view.name for view in fleet.views if view.has_moved_to_dra]
+        moved = [view.name for view in fleet.views if view.has_moved_to_dra and view.name not in settled]
         names = list(dict.fromkeys([*emptying, *failed, *moved]))
         if most_nodes and len(names) > most_nodes:
             self.lists.give_up("the jobs on some nodes", f"{len(names)} nodes are too many to ask about")
         workloads = self._workloads_on(names[:most_nodes]) if names else {}
+        workloads |= {name: [] for name in settled if name not in names}
         is_blocked = any(map(workloads.get, emptying))
         budgets = self.lists.records(kinds.BUDGETS, "the PodDisruptionBudgets") if is_blocked else ()
         cluster = replace(cluster, workloads=workloads, budgets=Budgets(budgets or ()))

@@ -141,20 +141,20 @@ def _conditions(node: Node) -> Iterator[str]:
 
 
 def _acts_of_controller(view: NodeView) -> Iterator[str]:
-    node, ledger = view.node, record_on(view.node)
+    node, record = view.node, record_on(view.node)
     if closure := describe_closure(node):
         yield closure
         if awaits_release(node):
             yield "only `gpuwarden release` reopens it"
-    elif ledger.reopened_at:
-        yield f"it was reopened at {in_utc(ledger.reopened_at)}"
-    if node.has_startup_taint and not ledger.opened:
+    elif record.reopened_at:
+        yield f"it was reopened at {in_utc(record.reopened_at)}"
+    if node.has_startup_taint and not record.opened:
         lacks = "; ".join(view.missing)
         yield f"the start-up taint waits, as {lacks}" if lacks else "it passes every test of a new node"
-    if opening := ledger.opened:
+    if opening := record.opened:
         late = f", at the deadline, although {opening.missing}" if opening.missing else ""
         yield f"the start-up taint was removed at {in_utc(opening.at)}{late}"
-    for lift in ledger.lifts:
+    for lift in record.lifts:
         yield f"{lift.pause} was lifted at {in_utc(lift.at)}"
     if HANDS_OFF_ANNOTATION in node.annotations:
         yield f"it leaves this node alone, because of the annotation {HANDS_OFF_ANNOTATION}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from gpulabels.preflight import FAILURE_WAIT_VARIABLE, FOREVER, GPU_FAILED, is_wait
+from gpulabels.preflight import AGENT_URL, FAILURE_WAIT_VARIABLE, FOREVER, GPU_FAILED, is_wait
 from kubeio.logs import configure_logging, printable
 from nodeagent.operand import TERMINATED, Seconds, StateLog, exit_on_sigterm, variable
 from nodeagent.preflight.check import ask_agent, check
@@ -34,7 +34,7 @@ def _seconds(_: click.Context, __: click.Parameter, text: str) -> float:
 @variable(
     "GPUWARDEN_AGENT_URL",
     "--agent-url",
-    default="http://gpuwarden-agent.gpuwarden.svc:9440",
+    default=AGENT_URL,
     help="A Service that leads to the agent on this node.",
 )
 @variable("NODE_NAME", help="This pod's node. A verdict on another node is ignored.")

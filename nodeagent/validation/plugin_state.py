@@ -8,11 +8,12 @@ from enum import Enum, auto
 from gpulabels.deploy import DeployValue
 from gpulabels.keys import ALLOCATION_MODE, deploy_key
 from gpulabels.managers import Pause
+from gpulabels.resources import MIG_PREFIX, WHOLE_GPU
 from kubeio.objects import Json
 
 _DEPLOY_LABEL = deploy_key("device-plugin")
-# In NVIDIA's order of preference for the workload.
-_RESOURCE_PREFIXES = ("nvidia.com/mig-", "nvidia.com/gpu")
+# As NVIDIA's validator, which this stands in for, looks for a resource: by prefix, and in this order.
+_RESOURCE_PREFIXES = (MIG_PREFIX, WHOLE_GPU)
 # The API server stores only whole numbers of these resources, but may spell them as `1k`.
 _AT_LEAST_ONE = re.compile(r"\+?0*[1-9]")
 

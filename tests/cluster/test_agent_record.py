@@ -1,7 +1,6 @@
 """The real agent's faults, through restarts on a bad disk and through an upgrade."""
 
 import json
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 from dev.nvml import NOT_SUPPORTED, h100s
 from dev.processes import wait_until
 from dev.tools import ROOT
+from tests.support.children import children_run_first, constant
 from tests.support.gpu_agent import (
     FAST,
     account_fixture,  # noqa: F401
@@ -121,10 +121,9 @@ def test_an_old_xid_that_came_while_no_agent_ran_fails_without_the_file(agent, d
     agent.stop()
     if disk == "cut":
         (agent.folder / "state/xids.json").write_text('{"version":1,"boo')
-    if time.monotonic() < 960:
-        pytest.skip("this machine has been up for less than 16 minutes")
-    beat = f"{datetime.now(UTC) - timedelta(minutes=15):%Y-%m-%dT%H:%M:%SZ}"
+    agent.nvml.log("NVRM: Xid (PCI:0000:12:00): 48, pid=1, name=python", age=20)
+    beat = f"{datetime.now(UTC) - timedelta(seconds=2):%Y-%m-%dT%H:%M:%SZ}"
     patch_status(agent, conditions=[agent.condition() | {"lastHeartbeatTime": beat}])
-    agent.nvml.log("NVRM: Xid (PCI:0000:11:00): 48, pid=1, name=python", age=660)
-    agent.nvml.log("NVRM: Xid (PCI:0000:12:00): 48, pid=1, name=python", age=930)
-    assert (restarted(agent)["verdict"], faults(agent)) == ("failed", [(1, 48)])
+    agent.nvml.log("NVRM: Xid (PCI:0000:11:00): 48, pid=1, name=python")
+    with children_run_first(constant("nodeagent.xids.faults._OLD_SECONDS", 0)):
+        assert (restarted(agent)["verdict"], faults(agent)) == ("failed", [(1, 48)])

@@ -66,6 +66,8 @@ def said(own_plane):
         ({"nvidia.com/dra-kubelet-plugin": "true"}, {}, PLUGINS_POD, ["node-busy"]),
         ({D + "device-plugin": "true", D + "dra-driver": "false"}, ON_DRA, DRAS_POD, ["node-busy"]),
         ({MODE: "device-plugin"}, ON_DRA | {MODE: "dra", D + "device-plugin": None}, DRAS_POD, ["node-busy"]),
+        ({MODE: None}, ON_DRA | {MODE: "dra", D + "device-plugin": None}, DRAS_POD, ["node-busy"]),
+        ({MIG: None}, {MIG: "all-1g.10gb", "nvidia.com/mig.capable": "false"}, PLUGINS_POD, []),
         (ON_DRA, {}, None, []),
         ({MODE: "dra"}, ON_DRA, DRAS_POD, []),
         ({D + "device-plugin": "true"}, {D + "device-plugin": "false"}, PLUGINS_POD, []),

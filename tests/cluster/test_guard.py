@@ -81,6 +81,7 @@ class TestGuarded:
             ("paused-for-my-tool", {PLUGIN: "paused-for-my-tool"}),
             ("canary_paused-for-driver-upgrade", {PLUGIN: "canary_paused-for-driver-upgrade"}),
             ("paused-for-mig-change_paused-for-driver-upgrade", {}),
+            ("pre-installed", {}),
             ("", {}),
         ],
     )

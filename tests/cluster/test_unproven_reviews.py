@@ -11,7 +11,9 @@ from dev.operand_pods import gpu_pod, pod_review, vgpu_device_manager_pod
 from dev.operator_objects import CONTAINER_NODE, installed_operator, mig_config_map
 from dev.processes import wait_until
 from dev.reviews import account_user, node_review
+from dev.webhook import Webhook
 from dev.writes import write_labels
+from tests.support.api_relay import ApiRelay
 from tests.support.real_objects import of_real_daemon_set
 from tests.support.recording import counts, events
 
@@ -81,6 +83,32 @@ def test_a_forged_operand_gets_the_patch_without_cluster_policys_variables(own_p
     assert patch(pod) == patch(vgpu_device_manager_pod()) == expected
 
 
+def test_a_name_that_is_a_selector_confirms_no_guess(replica, real):
+    node = {"metadata": {"name": "gpu-1,metadata.name=secret-pod"}}
+    review = node_review("mallory", CONTAINER_NODE, {MIG: "all-disabled"}, node)
+    assert "warnings" not in answer(replica, "/validate/nodes", review)
+
+
+def test_the_uid_alone_proves_nothing_of_a_node_without_a_machine_id(own_plane, replica, real):
+    node = own_plane.admin.create(NODES, {"metadata": {"name": "bare"}})
+    guessed = {"metadata": {"name": "bare", "uid": node["metadata"]["uid"]}}
+    review = node_review("mallory", CONTAINER_NODE, {MIG: "typo"}, guessed)
+    assert "proven real" in answer(replica, "/validate/nodes", review)["status"]["message"]
+
+
+def test_a_real_operand_is_proven_while_the_api_server_hangs(own_plane, replica, tmp_path):
+    pod = of_real_daemon_set(own_plane, vgpu_device_manager_pod())
+    with ApiRelay(own_plane) as relay:
+        kubeconfig = own_plane.write_kubeconfig(
+            {"token": own_plane.token("gpuwarden", "gpuwarden")}, relay.url
+        )
+        with Webhook(tmp_path, own_plane.pki, kubeconfig=kubeconfig) as webhook:
+            watched = ("daemonsets", "clusterpolicies", "configmaps")
+            wait_until(lambda: all(each in str(relay.watches()) for each in watched), "the watches")
+            relay.holding = True
+            assert b"secret-value" in b64decode(answer(webhook, "/mutate/pods", pod_review(pod))["patch"])
+
+
 def test_a_real_event_counts_the_pods_and_names_none(own_plane, replica, real):
     (warning,) = write_labels(own_plane.admin, "gpu-1", {MIG: "all-disabled"}).warnings
     assert "(tenant/secret-pod)" in warning
@@ -101,12 +129,15 @@ def test_forged_reviews_leave_no_event_count_or_metric_but_preflights(own_plane,
         ]
     assert answer(replica, "/mutate/pods", pod_review(vgpu_device_manager_pod()))["patch"]
     assert answer(replica, "/mutate/pods", pod_review(gpu_pod(), "tenant"))["patch"]
+    odd = pod_review(gpu_pod({"limits": {"nvidia.com/gpu": "mallory"}}), "tenant")
+    assert "unreadable-pod" in str(answer(replica, "/mutate/pods", odd))
 
     # Reviews are proven in their order, so this one comes after all of those.
     write_labels(own_plane.admin, "gpu-2", {DCGM: "true"})
     wait_until(lambda: events(own_plane, "gpu-2"), "a real write's Event")
     assert replica.metric("gpuwarden_reviews_total", writer="operator") == 0
     assert replica.metric("gpuwarden_rule_reviews_total", writer="operator") == 0
+    assert replica.metric("gpuwarden_unproven_reviews_total") >= 8
     replica.shut_down()
     assert "mallory" not in str(own_plane.admin.get("/api/v1/namespaces/default/events"))
     assert {rule for rule, *_ in counts(own_plane, "-n", "gpuwarden")} - {"node-busy"} == {"inject-preflight"}

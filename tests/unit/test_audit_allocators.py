@@ -34,6 +34,7 @@ def test_dra_offers_what_the_plugin_has_handed_out():
         "fault gpus-offered-twice gpu-1: DRA offers GPUs that the device plugin has given to the pods "
         "team/train, so two jobs can get one GPU: keep new pods off until those have ended"
     ]
+    assert "gpus-offered-twice" in findings(serving_node("gpu-1"), SLICE, pod())[0]
     assert cures(ON_DRA, SLICE, pod()) == ["kubectl cordon gpu-1"]
 
 
@@ -51,6 +52,7 @@ def test_the_plugin_offers_what_dra_has_handed_out():
         (ON_DRA, SLICE, pod(phase="Succeeded"), claim()),
         (ON_DRA, SLICE, pod(extendedResourceClaimStatus={"resourceClaimName": "gpu"})),
         (serving_node("gpu-1"), pod(), claim(adminAccess=True)),
+        (serving_node("gpu-1", {"nvidia.com/dra-kubelet-plugin": "true"}), pod()),
         (serving_node("gpu-1"), pod(), claim(driver="compute-domain.nvidia.com")),
     ],
 )

@@ -133,3 +133,9 @@ def test_an_agent_is_silent_by_its_own_nodes_clock():
     assert [each.partition(":")[0] for each in of_rule("agent-silent", *fleet)] == [
         "warning agent-silent dead"
     ]
+
+
+def test_explain_takes_no_gap_in_its_input_for_a_cause():
+    held = gpu_node("a", taints=[HELD])
+    text = gpuwarden("explain", "a", "-f", "-", stdin=kubectl_list(held)).stdout
+    assert "driver has no pod" not in text and "driver's pod is not known" in text

@@ -175,7 +175,10 @@ def daemon_set(operand, **spec):
 
 
 def test_a_missing_pod_and_the_taint_that_keeps_it_away():
-    tainted = changed(NODE, spec={"taints": [{"key": "team", "value": "x", "effect": "NoSchedule"}]})
+    pressure = {"key": "node.kubernetes.io/memory-pressure", "effect": "NoSchedule"}
+    tainted = changed(
+        NODE, spec={"taints": [pressure, {"key": "team", "value": "x", "effect": "NoSchedule"}]}
+    )
     pods = operand_pods("a", dcgm=None)
     assert findings(POLICY, tainted, daemon_set("dcgm"), *pods) == [
         "fault operand-missing a: dcgm is on, and has no pod. Its DaemonSet "

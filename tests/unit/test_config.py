@@ -50,7 +50,7 @@ def test_a_file_of_comments_is_the_defaults(tmp_path):
         (b"trial: \xff", "not UTF-8"),
         pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
         pytest.param(b"#" * (2**20 + 1), "limit of 1 MiB", id="large"),
-        (b"a: &a [*a]", "nested too deeply"),
+        (b"a: &a [*a]", "aliases"),
     ],
 )
 def test_a_bad_file_names_the_cause(tmp_path, data, cause):

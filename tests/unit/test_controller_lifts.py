@@ -231,3 +231,16 @@ def test_a_reboot_starts_the_proofs_clock_again():
     back = {"type": "Ready", "status": "True", "lastTransitionTime": "2026-06-01T00:01:59Z"}
     fleet.patch("gpu-1", {"status": {"conditions": [back]}})
     assert (fleet.run(119), fleet.run(1)) == ([], ["lift gpu-1"])
+
+
+def test_every_driver_manager_must_have_completed():
+    second = changed(pod("driver"), metadata={"name": "second"})
+    second["status"]["initContainerStatuses"][0]["state"] = {"running": {}}
+    assert controlled(pod("driver"), second, node("gpu-1", "True", BY_DRIVER)).run(3600) == []
+
+
+def test_a_cc_change_that_ended_before_a_reboot_proves_nothing_after_it():
+    label(fleet := controlled(node("gpu-1", "True", BY_CC), pod("cc-manager")), {CC_STATE: "on"})
+    back = {"type": "Ready", "status": "True", "lastTransitionTime": "2026-06-01T00:01:00Z"}
+    fleet.patch("gpu-1", {"status": {"conditions": [back]}})
+    assert fleet.run(3600) == []

@@ -34,11 +34,12 @@ def capped(command, text):
     [
         ALIASES + "mig-configs: {x: [{device-filter: *c}]}",
         MERGES + "mig-configs: {}",
+        "mig-configs: &a {x: [" + "{<<: *a}," * 3300 + "]," + "".join(f"k{n}: 1," for n in range(6000)) + "}",
         'mig-configs: !!int ""',
         "mig-configs: {? 0x" + "f" * 5000 + " : []}",
         "mig-configs: {x: [{device-filter: " + "[" * 900 + "]" * 900 + "}]}",
     ],
-    ids=["aliases", "merges", "empty-int", "long-number", "deep"],
+    ids=["aliases", "merges", "own-anchor", "empty-int", "long-number", "deep"],
 )
 def test_a_config_map_that_nothing_refers_to_changes_nothing(text):
     result = capped("status", kubectl_list(serving_node("gpu-1"), config_map("odd", {"config.yaml": text})))
@@ -50,7 +51,7 @@ def test_a_config_map_that_nothing_refers_to_changes_nothing(text):
     ("text", "cause"),
     [
         (POOL + ALIASES + "spec: {x: *c}", "its aliases expand to more than the limit of 64 MiB"),
-        (POOL + "spec: &s {x: [*s, *s]}", "nested too deeply"),
+        (POOL + "spec: &s {x: [*s, *s]}", "an anchor holds one of its own aliases"),
         ("[" * 900 + "]" * 900, "nested too deeply"),
         (NODE + 'spec: !!int ""', "a value does not fit its YAML tag"),
     ],

@@ -6,12 +6,13 @@ from dataclasses import replace
 from gpuconfig.outcomes import Action, Outcome
 from gpuconfig.settings.config import Config
 from gpuconfig.writers import PAUSE_OF, Writer
+from gpulabels.deploy import TRACE_ANNOTATION
 from webhook.findings import Finding, Ruling, Verdict, apply_actions, pointer
 from webhook.guard.cordon import KEPT_CORDON, UNCORDONERS, judge_uncordon
 from webhook.guard.managers import judge_manager
 from webhook.guard.operator import judge_operator
 from webhook.guard.repairs import repair
-from webhook.guard.trace import CORDON_FIELD, TRACE_ANNOTATION, Traced, read_trace
+from webhook.guard.trace import CORDON_FIELD, Traced, read_trace
 from webhook.review import Change, LabelWrite, Request
 
 _REMOVE_TRACE = {"op": "remove", "path": pointer("metadata", "annotations", TRACE_ANNOTATION)}

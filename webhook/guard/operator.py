@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from gpuconfig.outcomes import Outcome
 from gpuconfig.rules import GuardRule
-from gpulabels.deploy import DeployValue
 from gpulabels.keys import MIG_CONFIG, UPGRADE_STATE, is_deploy_key
+from gpulabels.operands import is_chosen
 from gpulabels.upgrade import STATES_BEFORE_UPGRADE, UPGRADE_REQUIRED
 from kubeio.logs import shorten, shown
 from webhook.findings import Finding
@@ -23,15 +23,10 @@ def judge_operator(write: LabelWrite) -> Iterator[Finding]:
             yield _stale(GuardRule.OPERATOR_OVERWRITE, change)
         elif change.key == UPGRADE_STATE and _restarts_upgrade(change):
             yield _stale(GuardRule.OPERATOR_UPGRADE, change)
-        elif is_deploy_key(change.key) and change.sent is None and _is_chosen(change.live or ""):
+        elif is_deploy_key(change.key) and change.sent is None and is_chosen(change.live or ""):
             reason = "the operator's next pass would turn a deleted opt-out into true"
             # Whole, pauses included: the stale-write policy would refuse any other value.
             yield repair(GuardRule.OPERATOR_OPT_OUT, change, change.live, reason)
-
-
-def _is_chosen(value: str) -> bool:
-    """A manager's pause on `true` is not. Kept on a node that has lost its GPU, nobody would lift it."""
-    return DeployValue.parse(value).setting not in ("true", "")
 
 
 def _restarts_upgrade(change: Change) -> bool:

@@ -20,10 +20,10 @@ import msgspec
 
 from gpuconfig.outcomes import Outcome
 from gpuconfig.rules import GuardRule
+from gpulabels.deploy import TRACE_ANNOTATION
 from gpulabels.keys import is_deploy_key
 from webhook.review import Request
 
-TRACE_ANNOTATION = "gpuwarden.dev/repaired"
 START = "v1 "
 CORDON_FIELD = "spec.unschedulable"
 # NVIDIA's components write half as many labels at once, and no valid label needs so long a line.

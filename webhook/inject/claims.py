@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
+from gpulabels.resources import DRA_DRIVER
 from kubeio.logs import shown
 from kubeio.objects import Json, dig, listed, mapping
 from webhook.inject.gpus import CLASS_RESOURCE, GPU_CLASSES, asked_for
@@ -14,7 +15,6 @@ from webhook.inject.pod import Container, Pod, PodClaim
 
 CLAIM, TEMPLATE, DEVICE_CLASS = "ResourceClaim", "ResourceClaimTemplate", "DeviceClass"
 
-_DRIVER = "gpu.nvidia.com"
 # A selector names its driver outright, or as the domain of an attribute.
 _NAMED_DRIVER = re.compile(
     r"""device\.(?:driver\s*==|(?:attributes|capacity)\s*\[)\s*["']([^"']{1,253})["']"""
@@ -98,11 +98,11 @@ def _selects_gpus(request: Json, find: Find) -> bool:
     if name in GPU_CLASSES:
         return True
     drivers = _drivers(request)
-    if _DRIVER not in drivers:
+    if DRA_DRIVER not in drivers:
         drivers |= _drivers(mapping(find(DEVICE_CLASS, "", name), "spec"))
     if not drivers:
         raise UnresolvedError(f"the {DEVICE_CLASS} {shown(name)} selects no driver by name")
-    return _DRIVER in drivers
+    return DRA_DRIVER in drivers
 
 
 def _drivers(owner: Json) -> set[str]:

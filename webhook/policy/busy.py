@@ -28,7 +28,9 @@ def disruptions_of(write: LabelWrite, policy: ClusterPolicy | None) -> Disruptio
     # The one that starts offers every GPU, including those that the other's pods hold.
     if _has_dra(sent) and not _has_dra(live):
         found[_switch(write, "dra")] = _OF_PLUGIN
-    if _has_plugin(sent, policy) and not _has_plugin(live, policy):
+    # Without a mode, the operator gives a node the device plugin.
+    leaves_dra = live.get(ALLOCATION_MODE) == "dra" != sent.get(ALLOCATION_MODE)
+    if leaves_dra or (_has_plugin(sent, policy) and not _has_plugin(live, policy)):
         key = _switch(write, "device-plugin")
         found[key] = found.get(key, frozenset()) | _OF_DRA
     return found
@@ -50,7 +52,7 @@ def _reconfigured(live: Labels, sent: Labels, policy: ClusterPolicy | None) -> I
 def _resets_mig(live: Labels, policy: ClusterPolicy | None) -> bool:
     """The operator puts its default in the place of a removed `mig.config`."""
     default = policy.default_config(keys.MIG_CONFIG) if policy else ""
-    return default not in ("", live.get(keys.MIG_CONFIG))
+    return default not in ("", live.get(keys.MIG_CONFIG)) and live.get(keys.MIG_CAPABLE) != "false"
 
 
 def _has_new_plugin_config(live: Labels, sent: Labels, policy: ClusterPolicy | None) -> bool:

@@ -96,7 +96,8 @@ def _removed_layout(write: LabelWrite, policy: ClusterPolicy | None) -> Iterator
     if layout in ("", MIG_DISABLED) or write.sent.get(keys.MIG_CONFIG):
         return
     is_refilled = policy is None or policy.default_config(keys.MIG_CONFIG) == MIG_DISABLED
-    if is_refilled and may_run("mig-manager", write.sent, policy):
+    can_split = write.sent.get(keys.MIG_CAPABLE) != "false"
+    if is_refilled and can_split and may_run("mig-manager", write.sent, policy):
         problem = (
             f"without {keys.MIG_CONFIG} the layout {shown(layout)} stays for now, but the operator "
             f"{'will' if policy else 'may'} write {MIG_DISABLED} at its next pass, as when a node joins, "

@@ -12,6 +12,7 @@ from functools import partial
 import msgspec
 
 from gpuconfig.outcomes import Outcome
+from gpuconfig.rules import Injection
 from gpuconfig.settings.config import Recording
 from kubeio.tasks import supervise
 from webhook.findings import Verdict
@@ -72,7 +73,8 @@ class Recorder:
         if not verdict.rulings:  # No alert or report reads these.
             count_review(route, verdict, is_dry_run)
         # A user's pod holds nothing that its owner cannot know, and a probe refuses no real write.
-        if (request.kind.kind == "Pod" and verdict.writer != "operand") or verdict.writer == "doctor":
+        rules = {ruling.finding.rule for ruling in verdict.rulings}
+        if rules == {Injection.PREFLIGHT} or verdict.writer == "doctor":
             accept()
         elif write or verdict.rulings:
             self._proofs.once_real(request, accept, lambda: len(msgspec.json.encode(write or verdict)))

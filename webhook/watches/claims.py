@@ -4,7 +4,6 @@ They are not watched: a cluster has a claim for each such pod, and a template is
 before its pod.
 """
 
-import re
 import time
 from functools import partial
 
@@ -13,12 +12,11 @@ from kubeio.errors import ApiError, KubeError
 from kubeio.logs import shown
 from kubeio.objects import Json, dig
 from webhook.inject.claims import CLAIM, DEVICE_CLASS, TEMPLATE, Find, UnresolvedError
-from webhook.watches.following import TimedReads, client_or_none
+from webhook.watches.following import OBJECT_NAME, TimedReads, client_or_none
 
 _GROUP = "/apis/resource.k8s.io"
 _PLURALS = {CLAIM: "resourceclaims", TEMPLATE: "resourceclaimtemplates", DEVICE_CLASS: "deviceclasses"}
 # The API server validates the pod only after we have answered, and its names go into a path.
-_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 class ClaimReader:
@@ -40,7 +38,7 @@ class ClaimReader:
         subject = f"the {kind} {shown(name)}"
         if self._client is None:
             raise UnresolvedError(f"gpuwarden has no access to the API server, to read {subject}")
-        if not all(map(_NAME.fullmatch, (name, namespace or name))):
+        if not all(map(OBJECT_NAME.fullmatch, (name, namespace or name))):
             raise UnresolvedError(f"{subject} has no valid name")
         late = UnresolvedError(f"{subject} could not be read within {self._seconds:g} s")
         if (left := deadline - time.monotonic()) <= 0:

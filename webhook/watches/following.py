@@ -1,6 +1,7 @@
 """What the readers of the cluster share: a client if there can be one, and a supervised watch."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -13,6 +14,8 @@ from kubeio.watch import Event
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+# A name from a review goes into a path or a selector only if it is one.
+OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _MOST_READS_AT_ONCE = 16
 
 

@@ -6,7 +6,7 @@ from gpuconfig.gpu_pods import Allocator, allocator_of, is_operands
 from kubeio.client import Client
 from kubeio.errors import ApiError, KubeError
 from kubeio.objects import listed
-from webhook.watches.following import TimedReads, client_or_none
+from webhook.watches.following import OBJECT_NAME, TimedReads, client_or_none
 
 
 class NodePods:
@@ -21,7 +21,7 @@ class NodePods:
 
     def gpu_pods_on(self, node: str, spent: float = 0) -> tuple[dict[str, Allocator], str]:
         """By name, and why they are not known if they are not. `spent` comes off the deadline."""
-        if self._client is None:
+        if self._client is None or not OBJECT_NAME.fullmatch(node):
             return {}, ""
         try:
             return self._readers.within(self._seconds - spent, partial(_read, self._client, node)), ""

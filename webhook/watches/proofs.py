@@ -6,7 +6,6 @@ UID alone would not do, as every pod's token has it.
 """
 
 import logging
-import re
 import threading
 import time
 from collections import OrderedDict
@@ -21,20 +20,19 @@ from kubeio.client import Client
 from kubeio.errors import KubeError
 from kubeio.objects import NODES, dig, listed
 from kubeio.tasks import supervise
+from kubeio.watch import Changed, Deleted, Event, Listed, list_and_watch
 from webhook.review import Request
-from webhook.watches.following import TimedReads, client_or_none
+from webhook.watches.following import OBJECT_NAME, TimedReads, client_or_none, follow
 
 log = logging.getLogger(__name__)
 
 UNPROVEN = Counter("gpuwarden_unproven_reviews", "Reviews left out of every record, as not proven real.")
 
-_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _MOST_KNOWN = 20_000
 # Room for a manager's write to each node of the largest cluster.
 _MOST_WAITING_BYTES = 32 * 2**20
 _BYTES_OF_A_PLACE = 500
 _API_TIMEOUT = 5
-_REST_AFTER_A_FORGERY = 0.02
 _LAST_SECONDS = 5
 
 
@@ -52,8 +50,10 @@ class _Waiting(NamedTuple):
 class Proofs:
     """Without credentials it believes every review: the server then knows no name, and stores nothing."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, operator_namespace: str) -> None:
         self._seconds = seconds
+        self._operands = _daemon_sets_of(operator_namespace)
+        self._watched: dict[str, int] = {}
         self._client: Client | None = None
         self._readers = TimedReads("proofs")
         self._known: OrderedDict[str, int] = OrderedDict()
@@ -66,6 +66,8 @@ class Proofs:
         self._client = client_or_none("every review is counted, whoever sends it", _API_TIMEOUT)
         if self._client:
             supervise("proofs", partial(self._keep_proving, self._client))
+            # An operand's pod keeps what it is created with, so its proof must not wait for a read.
+            follow("daemon-sets", list_and_watch(self._client, self._operands, metadata_only=True), self._see)
 
     def is_real(self, request: Request, spent: float = 0) -> bool:
         """May wait for the API server. `spent` comes off the deadline."""
@@ -100,7 +102,22 @@ class Proofs:
     def finish(self) -> None:
         """After the last review."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._waiting, _LAST_SECONDS)
+            if not self._changed.wait_for(lambda: not self._waiting, _LAST_SECONDS):
+                reviews = sum(map(len, self._waiting.values()))
+                log.warning("stopping with reviews unproven, and so unrecorded", extra={"reviews": reviews})
+
+    def _see(self, event: Event) -> None:
+        match event:
+            case Listed(items):
+                self._watched = {}
+                for item in items:
+                    self._see(Changed(item))
+            case Changed(item):
+                self._watched[f"{self._operands}/{item['metadata']['name']}"] = _secret(
+                    item["metadata"]["uid"]
+                )
+            case Deleted(item):
+                self._watched.pop(f"{self._operands}/{item['metadata']['name']}", None)
 
     def _keep_proving(self, client: Client) -> None:
         last_failure = ""
@@ -125,15 +142,17 @@ class Proofs:
                 self._changed.notify_all()
             if not is_real:
                 log.info("a review is not proven real", extra={"object": witness.path})
-                time.sleep(_REST_AFTER_A_FORGERY)
 
     def _is_known(self, witness: _Witness) -> bool:
-        return self._known.get(witness.path) == witness.secret
+        return witness.secret in (self._known.get(witness.path), self._watched.get(witness.path))
 
     def _holds(self, client: Client, witness: _Witness) -> bool:
         if (found := client.find(witness.path)) is None:
             return False
-        self._known[witness.path] = secret = _secret(dig(found, "metadata", "uid"), found.get("status"))
+        uid, created = (found["metadata"][key] for key in ("uid", "creationTimestamp"))
+        is_node = witness.path.startswith(NODES)
+        secret = _secret(uid, found.get("status"), created) if is_node else _secret(uid)
+        self._known[witness.path] = secret
         if len(self._known) > _MOST_KNOWN:
             self._known.popitem(last=False)
         return secret == witness.secret
@@ -141,21 +160,35 @@ class Proofs:
 
 def _witness_of(request: Request) -> _Witness | None:
     try:
-        if request.kind.kind == "Node" and (node := request.old_object) and _NAME.fullmatch(request.subject):
+        if (
+            request.kind.kind == "Node"
+            and (node := request.old_object)
+            and OBJECT_NAME.fullmatch(request.subject)
+        ):
             status = msgspec.to_builtins(_STATUS.decode(node.status))
-            return _Witness(f"{NODES}/{request.subject}", _secret(node.metadata.uid, status))
-        if request.kind.kind == "Pod" and request.object and _NAME.fullmatch(request.namespace):
+            return _Witness(
+                f"{NODES}/{request.subject}",
+                _secret(node.metadata.uid, status, node.metadata.creation_timestamp),
+            )
+        if request.kind.kind == "Pod" and request.object and OBJECT_NAME.fullmatch(request.namespace):
             for owner in listed(msgspec.json.decode(request.object.metadata.owner_references)):
-                if dig(owner, "kind") == "DaemonSet" and _NAME.fullmatch(name := str(dig(owner, "name"))):
-                    path = f"/apis/apps/v1/namespaces/{request.namespace}/daemonsets/{name}"
-                    return _Witness(path, _secret(dig(owner, "uid"), None))
+                if dig(owner, "kind") == "DaemonSet" and OBJECT_NAME.fullmatch(
+                    name := str(dig(owner, "name"))
+                ):
+                    path = f"{_daemon_sets_of(request.namespace)}/{name}"
+                    return _Witness(path, _secret(dig(owner, "uid")))
     except (msgspec.DecodeError, RecursionError):
         pass
     return None
 
 
-def _secret(uid: object, status: object) -> int:
-    return hash((str(uid), str(dig(status, "nodeInfo", "machineID") or "")))
+def _daemon_sets_of(namespace: str) -> str:
+    return f"/apis/apps/v1/namespaces/{namespace}/daemonsets"
+
+
+def _secret(uid: object, status: object = None, created: str | None = None) -> int:
+    """A few hosts have no machine id."""
+    return hash((str(uid), str(dig(status, "nodeInfo", "machineID") or created)))
 
 
 class _NodeInfo(msgspec.Struct):

@@ -15,7 +15,7 @@ too. `enabled` is resolved, and `modes` holds the mode in force for each feature
 {{- end -}}
 {{- $modes := dict -}}
 {{- $settings := dict -}}
-{{- range $feature := list "quarantine" "pauses" "startup" -}}
+{{- range $feature := (.Files.Get "tables.json" | fromJson).features -}}
 {{- $section := get $given $feature | default dict | deepCopy -}}
 {{- /* YAML reads a bare `off` as false. */ -}}
 {{- $mode := dig "mode" "report" $section | default "off" -}}

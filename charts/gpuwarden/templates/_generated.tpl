@@ -141,7 +141,8 @@ request.dryRun && object.metadata.?labels[?'nvidia.com/gpu.deploy.gpuwarden-prob
     variables.changed.transformMapEntry(i, k, {k:
       variables.own == '' ?
         (!(k in variables.sent) &&
-          (variables.live[k] == 'false' || variables.settings[?k].orValue('true') != 'true') ?
+          (variables.live[k] == 'false' ||
+            !(variables.settings[?k].orValue('true') in ['true', 'pre-installed'])) ?
           'operator-opt-out' : '') :
       variables.live[?k].orValue('') == 'false' ? 'manager-opt-out' :
       variables.own == 'paused-for-driver-upgrade' && k == 'nvidia.com/gpu.deploy.driver' &&

@@ -5,8 +5,9 @@
 {{- $name := include "gpuwarden.controllerName" . }}
 {{- $closes := eq $controller.modes.quarantine "enforce" }}
 {{- $cordons := and $closes (ne (dig "method" "auto" $controller.settings.quarantine) "taint") }}
-{{- $quarantine := "status-taint.cluster-autoscaler.kubernetes.io/gpuwarden" }}
-{{- $startup := "startup-taint.cluster-autoscaler.kubernetes.io/gpuwarden" }}
+{{- $tables := .Files.Get "tables.json" | fromJson }}
+{{- $quarantine := $tables.taints.quarantine }}
+{{- $startup := $tables.taints.startup }}
 {{- $ownTaints := concat (ternary (list $quarantine) list $closes) (ternary (list $startup) list (eq $controller.modes.startup "enforce")) | default list }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -48,7 +49,7 @@ spec:
       {{- if eq $controller.modes.pauses "enforce" }}
       {{- $live := "variables.liveLabels[k].split('_')" }}
       {{- $sent := "variables.sentLabels[k].split('_')" }}
-      {{- $isPause := "w.matches('^paused-for-(mig-change|vgpu-change|cc-mode-change|driver-upgrade)$')" }}
+      {{- $isPause := printf "(w in %s)" (toJson $tables.pauses) }}
       {{- $setting := printf "filter(w, w != 'true' && !%s).join('_').findAll('[A-Za-z0-9]+')" $isPause }}
       {{- /* A lift adds no pause, takes one away, and keeps the setting. A bare pause stands for `true`. */}}
       expression: |-

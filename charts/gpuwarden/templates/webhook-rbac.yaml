@@ -11,7 +11,7 @@
   verbs: [get]
 - apiGroups: [apps]
   resources: [daemonsets]
-  verbs: [get]
+  verbs: [get, list, watch]
 - apiGroups: [nvidia.com]
   resources: [clusterpolicies]
   verbs: [get, list, watch]

@@ -22,8 +22,11 @@ _NAME = "opt-outs"
 # Whoever is content with the new value has nothing to write.
 _TOLD_FOR_SECONDS = 24 * 3600
 _MOST_SERIES = 100
-_TITLES = {OPERATORS_FIELD_MANAGER: "GPU Operator"} | {
-    each.field_manager: each.title for each in MANAGERS.values()
+_SWEEP = "sweep"
+_TITLES = {
+    OPERATORS_FIELD_MANAGER: "the GPU Operator",
+    _SWEEP: "a write that cleared the operator's labels",
+    **{each.field_manager: f"the {each.title}" for each in MANAGERS.values()},
 }
 
 
@@ -45,7 +48,7 @@ def _remembers(kept: _Losses | None, old: Node | None, node: Node, now: Now) -> 
         is_gone = value == "false" and node.labels.get(key) != value and is_deploy_key(key)
         if old and is_gone and (writer := _writer_of(key, old, node)):
             change = f"made it {shown(node.labels[key])}" if key in node.labels else "removed it"
-            losses[key] = _Loss(f'{key} was "false", and the {_TITLES[writer]} has {change}', now.steady)
+            losses[key] = _Loss(f'{key} was "false", and {_TITLES[writer]} has {change}', now.steady)
     return losses
 
 
@@ -66,10 +69,10 @@ def _writer_of(key: str, old: Node, node: Node) -> str | None:
     # A removal leaves no name, but the operator removes labels only along with other changes of its own.
     its_own = [each for each, by in old.written_by.items() if by == OPERATORS_FIELD_MANAGER]
     swept = [each not in node.labels for each in its_own if is_deploy_key(each) and each != key]
-    is_sweep = old.labels.get(ALL_OPERANDS) == node.labels.get(ALL_OPERANDS) == "false" and any(swept)
-    if is_sweep or OPERATORS_FIELD_MANAGER in map(node.written_by.get, changed):
+    if OPERATORS_FIELD_MANAGER in map(node.written_by.get, changed):
         return OPERATORS_FIELD_MANAGER
-    return None
+    are_all_off = old.labels.get(ALL_OPERANDS) == node.labels.get(ALL_OPERANDS) == "false"
+    return _SWEEP if are_all_off and swept and all(swept) else None
 
 
 def _steps(seen: ObservedNode, situation: Situation) -> Iterator[Note]:

@@ -71,14 +71,14 @@ def _steps(seen: ObservedNode, situation: Situation) -> Iterator[Step]:
 
 
 def _lift(seen: ObservedNode, hold: Hold, view: NodeView, now: Now) -> Step:
-    node, pause, ledger = seen.node, seen.pauses[hold.pause], record_on(seen.node)
-    today = tuple(each for each in ledger.lifts if now.wall - each.at < _DAY)
+    node, pause, stored = seen.node, seen.pauses[hold.pause], record_on(seen.node)
+    today = tuple(each for each in stored.lifts if now.wall - each.at < _DAY)
     if sum(each.pause == hold.pause for each in today) >= _MOST_A_DAY:
         why = f"it was lifted {_MOST_A_DAY} times in the last day. Read the log of the {hold.pause.owner}"
         return _report(node, hold, f"{why}, and then run: {view.cures.gpuwarden('unpause', node.name)}")
     keys = pause.proof.keys
     labels = {key: str(DeployValue.parse(node.labels[key]).without_pause(hold.pause)) for key in keys}
-    record = ledger.patch(lifts=(*today, Lift(now.wall, hold.pause.value)))
+    record = stored.patch(lifts=(*today, Lift(now.wall, hold.pause.value)))
     what = f"lift {hold.pause} from {', '.join(key.removeprefix(DEPLOY_PREFIX) for key in keys)}"
     left = _what_is_left(node, hold.pause, view.cures)
     why = f"for {pause.unchanged.age(now):.0f} s {pause.proof.words}{left}"
