@@ -1,6 +1,7 @@
 """What one review costs the webhook and OPA, sent straight to each over TLS, in turns.
 
 The webhook keeps all its records. Each review is of another node, since repeats would be merged at less cost.
+The nodes exist, and each replica has proven a review of each, as one has that has run for a while.
 """
 
 import http.client
@@ -8,15 +9,16 @@ import json
 import ssl
 import statistics
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import count, cycle, islice
+from itertools import cycle, islice
 
 from dev import operand_pods
 from dev.bench.opa import Opa
 from dev.bench.real_size import real_size_node
 from dev.bench.stopwatch import show
-from dev.control_plane import ControlPlane
-from dev.processes import Process
+from dev.control_plane import NODES, ControlPlane
+from dev.processes import Process, wait_until
 from dev.reviews import account_user, node_review
 from dev.usage import cpu_seconds
 from dev.webhook import Webhook
@@ -26,7 +28,8 @@ PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 TURNS, REVIEWS_A_TURN = 8, 400
 # Records are made just after a review, and their cost belongs to it.
 RECORDING_SECONDS = 0.25
-NODE_NUMBERS = count()
+NODE_COUNT = 5000
+OWNER = "/apis/apps/v1/namespaces/gpu-operator/daemonsets"
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Case:
     cpu: float = 0.0
     seconds: list[float] = field(default_factory=list)
 
-    def take_turn(self, tls: ssl.SSLContext, reviews: int) -> None:
+    def take_turn(self, tls: ssl.SSLContext, nodes: Iterator[Json], reviews: int) -> None:
         template = json.dumps(self.review, separators=(",", ":")).encode()
         connections = [
             http.client.HTTPSConnection("127.0.0.1", self.port, context=tls)
@@ -54,7 +57,10 @@ class Case:
         for connection in islice(cycle(connections), reviews):
             if self.spaced:
                 time.sleep(0.008)
-            body = template.replace(b'"gpu-1"', b'"gpu-%d"' % next(NODE_NUMBERS))
+            node = next(nodes)["metadata"]
+            body = template.replace(b"NODE-NAME", node["name"].encode()).replace(
+                b"NODE-UID", node["uid"].encode()
+            )
             started = time.perf_counter()
             connection.request("POST", self.route, body, {"Content-Type": "application/json"})
             answer = connection.getresponse().read()
@@ -76,13 +82,41 @@ class Case:
 
 
 def write(user: str, live: str | None, sent: str, label_count: int = 130) -> Json:
-    node = real_size_node("gpu-1", label_count)
+    node = real_size_node("NODE-NAME", label_count)
+    node["metadata"]["uid"], node["status"]["nodeInfo"] = "NODE-UID", {"machineID": "m"}
     labels = node["metadata"]["labels"] | {PLUGIN: live}
     return node_review(user, {key: value for key, value in labels.items() if value}, {PLUGIN: sent}, node)
 
 
-def plugin_pod(copies: int) -> Json:
+def add_node(plane: ControlPlane, number: int) -> Json:
+    node = {"metadata": {"name": f"gpu-{number}"}, "status": {"nodeInfo": {"machineID": "m"}}}
+    return plane.admin.create(NODES, node)
+
+
+def add_owner(plane: ControlPlane) -> Json:
+    plane.ensure_account("gpu-operator")
+    labels = {"app": "plugin"}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+    spec = {"selector": {"matchLabels": labels}, "template": template}
+    uid = plane.admin.create(OWNER, {"metadata": {"name": "plugin"}, "spec": spec})["metadata"]["uid"]
+    return {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "plugin", "uid": uid}
+
+
+def cpu_of_a_first_review(replica: Webhook, nodes: Iterator[Json]) -> float:
+    """With the read that proves it. A dry run leaves no Event."""
+    review = write(account_user("gpu-operator"), "false", "true")
+    review["request"]["dryRun"] = True
+    cpu = cpu_seconds(replica.process.pid)
+    Case(replica.process, replica.port, "/mutate/nodes", review, "409").take_turn(
+        replica.tls, nodes, NODE_COUNT
+    )
+    wait_until(lambda: replica.metric("gpuwarden_reviews_total") == NODE_COUNT, "every proof", interval=1)
+    return (cpu_seconds(replica.process.pid) - cpu) / NODE_COUNT
+
+
+def plugin_pod(owner: Json, copies: int) -> Json:
     pod = operand_pods.device_plugin_pod()
+    pod["metadata"]["ownerReferences"] = [owner]
     for kind in ("initContainers", "containers"):
         originals = pod["spec"][kind]
         pod["spec"][kind] = [
@@ -110,6 +144,8 @@ def main() -> None:
         Webhook(plane.folder, plane.pki, kubeconfig=plane.kubeconfig, namespace="default") as sending,
         Opa(plane) as opa,
     ):
+        owner, nodes = add_owner(plane), cycle([add_node(plane, number) for number in range(NODE_COUNT)])
+        first_cpu = max(cpu_of_a_first_review(replica, nodes) for replica in (quiet, sending))
 
         def ours(route: str, review: Json, expected: str) -> Case:
             replica = quiet if route == "/mutate/pods" or (route, expected) == (guard, allowed) else sending
@@ -125,16 +161,16 @@ def main() -> None:
             "manager repaired": ours(guard, paused, '"patch"'),
             "person allowed": ours(policy, write("admin", "true", "false"), allowed),
             "person refused": ours(policy, write("admin", "true", "False"), '"allowed":false'),
-            "pod injected": ours("/mutate/pods", plugin_pod(1), '"patch"'),
+            "pod injected": ours("/mutate/pods", plugin_pod(owner, 1), '"patch"'),
             "operator allowed, 10x labels": ours(guard, write(operator, None, "true", 1300), allowed),
             "person allowed, 10x labels": ours(policy, write("admin", "true", "false", 1300), allowed),
-            "pod injected, 10x containers": ours("/mutate/pods", plugin_pod(10), '"patch"'),
+            "pod injected, 10x containers": ours("/mutate/pods", plugin_pod(owner, 10), '"patch"'),
         }
         for name in ("OPA, operator allowed", "operator allowed"):
             cases[f"{name}, spaced"] = replace(cases[name], spaced=True, seconds=[])
         for turn in range(TURNS + 1):
             for case in cases.values():
-                case.take_turn(quiet.tls, REVIEWS_A_TURN)
+                case.take_turn(quiet.tls, nodes, REVIEWS_A_TURN)
                 if turn == 0:  # The first turn only warms up.
                     case.cpu, case.seconds = 0.0, []
         event_cpu = cpu_of_an_event(sending)
@@ -150,6 +186,7 @@ def main() -> None:
             like = "allowed, spaced" if case.spaced else "allowed" if "allowed" in name else "denied"
             yardstick = cases[f"OPA, operator {like}"]
             show(name, f"{case}; {case.cpu_each / yardstick.cpu_each:.2f} of OPA's CPU", "at most 0.5")
+    show("a replica's first denial for a node, with its proof", f"CPU {first_cpu * 1000:.2f} ms", "none")
     show("sending one Event, at most 20 a second", f"CPU {event_cpu * 1000:.2f} ms", "none")
 
 

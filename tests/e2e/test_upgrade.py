@@ -1,6 +1,7 @@
 """From the latest release to this checkout and back, under running pods and steady writes."""
 
 import json
+from base64 import b64decode
 
 import pytest
 
@@ -33,6 +34,12 @@ def old_install(cluster, release, gpu_node, released):
     release.helm("install", str(chart), "--values=-", "--wait", stdin=json.dumps(values).encode())
     cluster.shell(release.agent(), "rm -f /var/lib/gpuwarden/*")
     cluster.kubectl("-n", release.namespace, "delete", "pod", *release.pod_names("agent"), TIMEOUT)
+
+    def has_signer():
+        secret = cluster.admin.get(f"/api/v1/namespaces/{release.namespace}/secrets/gpuwarden-ca")
+        return json.loads(b64decode(secret["data"]["state.json"])).get("signer")
+
+    eventually(has_signer, "the new CA's promotion, which rewrites its Secret")
 
 
 def containers(pod):
