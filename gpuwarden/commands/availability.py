@@ -10,8 +10,8 @@ from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
 from gpuwarden.commands.options import own_namespace_option, span_up_to
 from gpuwarden.history.availability import GROUPINGS, as_csv, as_json, print_availability, read_availability
 from gpuwarden.journal.hours import midnight_of
-from gpuwarden.sources.cluster import ClusterTarget
 from gpuwarden.sources.journal import JournalReader, NoJournalError
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.terminal import stdout_console
 from kubeio.commands import CommandError, echo
 from kubeio.logs import shown

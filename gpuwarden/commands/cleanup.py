@@ -22,8 +22,9 @@ from gpuwarden.commands.progress import progress_line
 from gpuwarden.fleet.closing import has_only_rollouts_cordon
 from gpuwarden.fleet.quarantine import has_our_cordon
 from gpuwarden.objects.node import Node
-from gpuwarden.sources.cluster import ClusterSource, ClusterTarget
+from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.find_installation import USUAL_NAMESPACE, Installation
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.client import Client
 from kubeio.commands import CommandError, echo
 from kubeio.errors import ApiError

@@ -11,7 +11,7 @@ from gpuwarden.commands.options import own_namespace_option
 from gpuwarden.doctor.examination import examine
 from gpuwarden.doctor.installation import AmbiguousError
 from gpuwarden.doctor.results import CheckResult, Status
-from gpuwarden.sources.cluster import ClusterTarget
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.commands import CommandError
 from kubeio.logs import printable
 

@@ -14,9 +14,10 @@ from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.objects.kinds import Source
 from gpuwarden.objects.node import node_path
 from gpuwarden.objects.selectors import SelectorError, parse_selector
-from gpuwarden.sources.cluster import ClusterSource, ClusterTarget
+from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.files import SavedSource
 from gpuwarden.sources.reader import FleetReader, NoSuchNodeError
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.client import Client
 from kubeio.commands import CommandError, echo
 from kubeio.documents import DocumentError

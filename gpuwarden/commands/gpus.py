@@ -8,8 +8,8 @@ import click
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
 from gpuwarden.commands.options import own_namespace_option
 from gpuwarden.history.cards import as_json, cards_named, print_ranking, print_story, read_cards, ticket_of
-from gpuwarden.sources.cluster import ClusterTarget
 from gpuwarden.sources.journal import JournalReader, NoJournalError
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.terminal import say, section, stdout_console
 from kubeio.commands import CommandError, echo
 

@@ -7,7 +7,7 @@ import click
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
 from gpuwarden.commands.options import own_namespace_option
 from gpuwarden.history.node import NoHistoryError, as_json, print_history, read_history
-from gpuwarden.sources.cluster import ClusterTarget
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.terminal import stdout_console
 from kubeio.commands import CommandError
 

@@ -11,10 +11,11 @@ from gpuwarden.commands.options import checked_name
 from gpuwarden.commands.progress import progress_line
 from gpuwarden.fleet.cures import Cures
 from gpuwarden.fleet.stuck_pod.case import PodCase
-from gpuwarden.sources.cluster import ClusterSource, ClusterTarget
+from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.default_namespace import default_namespace
 from gpuwarden.sources.pod_reader import NoSuchPodError, PodReader
 from gpuwarden.sources.reader import FleetReader
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.commands import CommandError
 from kubeio.logs import shorten
 

@@ -13,7 +13,7 @@ from gpuwarden.commands.fleet_options import node_to_write, target_options
 from gpuwarden.fleet.quarantine import describe_closure
 from gpuwarden.objects.node import Node, node_path
 from gpuwarden.repair.requests import is_requested
-from gpuwarden.sources.cluster import ClusterTarget
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.client import Client
 from kubeio.commands import CommandError, echo
 from kubeio.errors import KubeError

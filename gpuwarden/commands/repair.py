@@ -18,8 +18,9 @@ from gpuwarden.objects.node import Node
 from gpuwarden.objects.occupant import Occupant
 from gpuwarden.repair.record import repair_on
 from gpuwarden.repair.requests import why_reboot_may_come
-from gpuwarden.sources.cluster import ClusterSource, ClusterTarget
+from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.pool_reader import glance_at
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.repairs import is_in_repair, print_repairs, repairs_among
 from gpuwarden.views.terminal import stdout_console
 from kubeio.client import Client

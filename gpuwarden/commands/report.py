@@ -8,8 +8,8 @@ import click
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
 from gpuwarden.commands.options import own_namespace_option, span_up_to
 from gpuwarden.history.report import as_json, print_report, read_report
-from gpuwarden.sources.cluster import ClusterTarget
 from gpuwarden.sources.journal import JournalReader, NoJournalError
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.terminal import stdout_console
 from kubeio.commands import CommandError
 from webhook.recording.counts import KEPT

@@ -16,11 +16,12 @@ from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, namespace_option, s
 from gpuwarden.commands.options import config_option, own_namespace_option
 from gpuwarden.fleet.fleet import NodeView
 from gpuwarden.rollout.moves import RolloutTerms
-from gpuwarden.sources.cluster import ClusterSource, ClusterTarget
+from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.find_controller import Installed, installed_controllers
 from gpuwarden.sources.find_installation import Installation
 from gpuwarden.sources.pool_reader import PoolReader
 from gpuwarden.sources.reader import FleetReader
+from gpuwarden.sources.target import ClusterTarget
 from kubeio.client import Client
 from kubeio.commands import CommandError, echo
 from kubeio.errors import ApiError

@@ -16,9 +16,10 @@ from gpuwarden.commands.fleet_options import (
 from gpuwarden.commands.options import config_option
 from gpuwarden.commands.progress import with_bar
 from gpuwarden.fleet.fleet import Fleet
-from gpuwarden.sources.cluster import ClusterSource, ClusterTarget
+from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.jobs import MOST_NODES_ASKED_SINGLY
 from gpuwarden.sources.reader import FleetReader
+from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.terminal import counted
 from kubeio.client import Client
 from kubeio.commands import CommandError, echo

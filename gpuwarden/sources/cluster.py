@@ -1,7 +1,6 @@
 """A cluster as a source of objects."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
 from urllib.parse import quote
 
 from gpuwarden.objects.kinds import PODS, Resource, Source
@@ -12,20 +11,6 @@ from kubeio.objects import Json
 LOG_LINES = 200
 _MOST_LOG_BYTES = 256 * 2**10
 _LOG_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class ClusterTarget:
-    kubeconfig: str | None = None
-    context: str | None = None
-
-    def client(self) -> Client:
-        return Client(self.kubeconfig, self.context, timeout=60)
-
-    @property
-    def flags(self) -> list[str]:
-        """What points `kubectl` or `gpuwarden` at the same cluster."""
-        return [f"--{name}={value}" for name, value in asdict(self).items() if value]
 
 
 class ClusterSource(Source):
