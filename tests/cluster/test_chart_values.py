@@ -245,7 +245,7 @@ def test_the_values_of_the_last_release_are_enough(tmp_path, flags):
 def test_the_docs_never_render_the_tests_rights():
     assert "gpuwarden-test" in helm("template", "gpuwarden", CHART).stdout
     assert "gpuwarden-test" not in helm("template", "gpuwarden", CHART, "--skip-tests").stdout
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
         for command in re.findall(r"^helm template .*", page.read_text().replace("\\\n", ""), re.MULTILINE):
             assert "--skip-tests" in command or " -s " in command, page.name
 

@@ -200,7 +200,7 @@ DOCUMENTED = {
     "query",
     [
         query
-        for page in sorted((ROOT / "docs").glob("*.md"))
+        for page in sorted((ROOT / "docs").rglob("*.md"))
         for query in re.findall(r"```promql\n(.*?)\n```", page.read_text(), re.DOTALL)
     ],
 )

@@ -28,7 +28,7 @@ SPEC = {
         for section in ("sandboxWorkloads", "vgpuManager", "vgpuDeviceManager", "ccManager")
     },
 }
-# The rights that docs/policy.md lists.
+# The rights that docs/reference/rights.md lists.
 RIGHTS = [
     {"apiGroups": ["nvidia.com"], "resources": ["clusterpolicies"], "verbs": ["list", "watch"]},
     {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch"]},

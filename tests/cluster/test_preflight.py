@@ -177,7 +177,9 @@ def test_a_name_lookup_that_hangs_is_not_waited_for(pod_with_real_limit):
 
 
 def test_the_documented_job_is_valid_and_could_not_name_the_injected_container(plane):
-    job = yaml.safe_load((ROOT / "docs/preflight.md").read_text().split("```yaml")[1].split("```")[0])
+    job = yaml.safe_load(
+        (ROOT / "docs/how-it-works/preflight.md").read_text().split("```yaml")[1].split("```")[0]
+    )
     jobs, dry_run = "/apis/batch/v1/namespaces/default/jobs", {"dryRun": "All", "fieldValidation": "Strict"}
     [rule] = plane.admin.create(jobs, job, dry_run)["spec"]["podFailurePolicy"]["rules"]
     assert rule["onExitCodes"]["values"] == [42]

@@ -302,7 +302,9 @@ def test_an_override_lifts_a_recorded_failure_at_once():
 
 
 def test_every_reason_in_the_docs_can_be_overridden_but_those_of_a_held_probe():
-    section = (ROOT / "docs/gpu-health.md").read_text().split("## The signals")[1].split("\n## ")[0]
+    section = (
+        (ROOT / "docs/how-it-works/gpu-health.md").read_text().split("## The signals")[1].split("\n## ")[0]
+    )
     cells = (row.split("|")[-2] for row in section.splitlines() if row.startswith("|"))
     documented = {reason for cell in cells for reason in re.findall(r"`(\w+)`", cell)}
     held = {"Maintenance", "VGPUManagerNotReady", "Passthrough", "Confidential"}

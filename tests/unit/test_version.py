@@ -25,7 +25,7 @@ def test_the_chart_has_it():
 
 def test_the_changelog_opens_with_it_and_the_docs_build_its_image():
     assert re.search("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == VERSION
-    for page in ("README.md", "docs/install.md"):
+    for page in ("README.md", "docs/guides/install.md"):
         assert re.findall(r"--tag \S+/gpuwarden:(\S+)", (ROOT / page).read_text()) == [VERSION]
 
 
