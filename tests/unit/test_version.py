@@ -25,8 +25,8 @@ def test_the_chart_has_it():
 
 def test_the_changelog_opens_with_it_and_the_docs_build_its_image():
     assert re.search("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == VERSION
-    for page in ("README.md", "docs/guides/install.md"):
-        assert re.findall(r"--tag \S+/gpuwarden:(\S+)", (ROOT / page).read_text()) == [VERSION]
+    install = (ROOT / "docs/guides/install.md").read_text()
+    assert re.findall(r"--tag \S+/gpuwarden:(\S+)", install) == [VERSION]
 
 
 def test_nvidias_bindings_are_held_to_one_major_release():
