@@ -36,6 +36,7 @@ soak: tools
 generate: $(READY)
 	$(BIN)/python -m dev.generate
 	$(BIN)/python -m dev.dashboard
+	$(BIN)/python -m dev.status_picture
 
 tools: $(READY)
 	@$(BIN)/python -m dev.tools
