@@ -15,7 +15,7 @@ quick: lint
 test: tools
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
-# Changes the cluster in KUBECONFIG. docs/install.md lists the settings.
+# Changes the cluster in KUBECONFIG. docs/development.md lists the settings.
 e2e: tools
 	$(BIN)/pytest tests/e2e --timeout 1800 $(ARGS)
 

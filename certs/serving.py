@@ -15,7 +15,8 @@ from certs.issuing import certs_pem, key_pem
 log = logging.getLogger(__name__)
 
 _EXPIRY = Gauge(
-    "gpuwarden_certificate_expiry_timestamp_seconds", "When the certificate that this replica serves expires."
+    "gpuwarden_certificate_expiry_timestamp_seconds",
+    "When the certificate that this replica serves expires. 0 until it has one.",
 )
 
 

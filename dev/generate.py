@@ -1,13 +1,22 @@
-"""`make generate`: the chart's tables, CEL and version, and the page of known messages."""
+"""`make generate`: the chart's tables, CEL and version, and the reference pages.
+
+With `--check` it writes nothing, and fails with the name of each file that is out of date.
+"""
 
 import json
 import re
+import sys
 import tomllib
+from pathlib import Path
 
 from dev.cel.conditions import CONDITIONS
 from dev.cel.pieces import Piece, as_template, as_variables
 from dev.cel.repairs import PATCHES, VARIABLES
-from dev.known_messages_page import PAGE, known_messages_page
+from dev.pages.chart_values import chart_values_page
+from dev.pages.commands import commands_page
+from dev.pages.known_messages import known_messages_page
+from dev.pages.metrics import metrics_page
+from dev.pages.rules import rules_page
 from dev.tools import ROOT
 from gpuconfig.outcomes import Outcome
 from gpuconfig.rules import RULE_IDS, GuardRule, PolicyRule
@@ -23,6 +32,7 @@ from gpulabels.upgrade import STATES_BEFORE_UPGRADE
 TABLES = ROOT / "charts" / "gpuwarden" / "tables.json"
 MANIFEST = ROOT / "charts" / "gpuwarden" / "Chart.yaml"
 CEL = ROOT / "charts" / "gpuwarden" / "templates" / "_generated.tpl"
+REFERENCE = ROOT / "docs" / "reference"
 
 
 def chart_tables() -> str:
@@ -57,8 +67,23 @@ def chart_manifest() -> str:
     return re.sub("(?m)^(version|appVersion): .*", rf"\1: {version}", MANIFEST.read_text())
 
 
+def generated_files() -> dict[Path, str]:
+    return {
+        TABLES: chart_tables(),
+        CEL: chart_cel(),
+        MANIFEST: chart_manifest(),
+        REFERENCE / "chart-values.md": chart_values_page(),
+        REFERENCE / "commands.md": commands_page(),
+        REFERENCE / "known-messages.md": known_messages_page(),
+        REFERENCE / "metrics.md": metrics_page(),
+        REFERENCE / "rules.md": rules_page(),
+    }
+
+
 if __name__ == "__main__":
-    TABLES.write_text(chart_tables())
-    CEL.write_text(chart_cel())
-    MANIFEST.write_text(chart_manifest())
-    PAGE.write_text(known_messages_page())
+    files = generated_files()
+    stale = [path for path, text in files.items() if not path.exists() or path.read_text() != text]
+    if stale and "--check" in sys.argv:
+        sys.exit(f"Run `make generate` for {', '.join(str(path.relative_to(ROOT)) for path in stale)}")
+    for path in stale:
+        path.write_text(files[path])

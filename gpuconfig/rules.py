@@ -1,6 +1,6 @@
 """The table of rules. A row is an id, an outcome, a severity and a summary.
 
-The config's schema, the chart's `tables.json` and the check of `docs/rules.md` all come from it. The audit's
+The config's schema, the chart's `tables.json` and docs/reference/rules.md all come from it. The audit's
 rules are here too, so that `serve` can check a config without the audit's code.
 """
 

@@ -18,11 +18,14 @@ _LONGEST_LOGGED = 320
 _MOST_LOGGED_FINDINGS = 50
 
 BUILD = Info("gpuwarden_build", "1 for the running version.")
-REVIEWS = Counter("gpuwarden_reviews", "Reviews answered.", ["hook", "writer", "outcome"])
+REVIEWS = Counter(
+    "gpuwarden_reviews", "Reviews answered, by their strongest outcome.", ["hook", "writer", "outcome"]
+)
 FINDINGS = Counter("gpuwarden_rule_reviews", "Reviews in which a rule fired.", ["writer", "rule", "outcome"])
 HELD_BACK = Counter(
     "gpuwarden_rule_held_back",
-    "Reviews in which a rule only warned, and would have done more if it were enforced.",
+    "Reviews in which a rule only warned, and would have done more if it were enforced. "
+    "Dry runs are left out.",
     ["writer", "rule", "if_enforced"],
 )
 BAD_REQUESTS = Counter("gpuwarden_bad_requests", "Requests refused before any rule ran.", ["code"])

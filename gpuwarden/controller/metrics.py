@@ -32,12 +32,17 @@ class Metrics:
         self.registry = registry = prometheus.CollectorRegistry()
         self._of_plan: Sequence[Gauge] = ()
         self._of_audit: Sequence[Gauge] = ()
-        self.leader = prometheus.Gauge("gpuwarden_controller_leader", "1 while it leads", registry=registry)
+        self.leader = prometheus.Gauge(
+            "gpuwarden_controller_leader", "1 while it holds the Lease", registry=registry
+        )
         self.synced = prometheus.Gauge(
             "gpuwarden_controller_synced", "1 while it leads and every watch is whole", registry=registry
         )
         self._actions = prometheus.Counter(
-            "gpuwarden_controller_actions", "Acts on nodes", ["action", "result"], registry=registry
+            "gpuwarden_controller_actions",
+            "Acts on nodes that were written, only reported, lost to a conflict, or failed",
+            ["action", "result"],
+            registry=registry,
         )
         for action, result in product((kind for each in FEATURES for kind in each.acts), WriteResult):
             self._actions.labels(action.label, result)
@@ -67,7 +72,10 @@ class Metrics:
         waits = [wait.label for each in (COMMON_WAITS, *(each.waits for each in FEATURES)) for wait in each]
         self._of_plan = [
             Gauge(
-                "controller_waiting_nodes", "Nodes on which it does not act yet", waiting, {"reason": waits}
+                "controller_waiting_nodes",
+                "Nodes on which it does not act yet. fragile-change is a vGPU or CC change",
+                waiting,
+                {"reason": waits},
             ),
             *(gauge for feature in FEATURES for gauge in feature.gauges(situation)),
         ]
@@ -79,9 +87,23 @@ class Metrics:
         by_rule: dict[str, Sequence[str]] = {"rule": rules, "severity": [Severity.FAULT, Severity.WARNING]}
         self._of_audit = [
             Gauge("fleet_gpus_present", "Physical GPUs", total["gpusPresent"]),
-            Gauge("fleet_gpus_on_offer", "Physical GPUs that a new pod can get", total["gpusOnOffer"]),
-            Gauge("fleet_nodes", "GPU nodes, each in one state", total["states"], {"state": list(NodeState)}),
-            Gauge("fleet_nodes_out_of_service", "A node can have several causes", total, {"cause": _CAUSES}),
+            Gauge(
+                "fleet_gpus_on_offer",
+                "Physical GPUs that open nodes offer, in use or not",
+                total["gpusOnOffer"],
+            ),
+            Gauge(
+                "fleet_nodes",
+                "GPU nodes, each in one of the states of `gpuwarden status`",
+                total["states"],
+                {"state": list(NodeState)},
+            ),
+            Gauge(
+                "fleet_nodes_out_of_service",
+                "Nodes out of service. One can count under several causes",
+                total,
+                {"cause": _CAUSES},
+            ),
             Gauge(
                 "fleet_upgrade_nodes",
                 "Nodes by driver upgrade state",
@@ -89,7 +111,7 @@ class Metrics:
                 {"state": UPGRADE_STATES},
             ),
             Gauge("fleet_findings", "What the audit finds", findings, by_rule),
-            Gauge("fleet_unchecked", "What the audit could not check", len(audit.not_checked)),
+            Gauge("fleet_unchecked", "How many things the audit could not check", len(audit.not_checked)),
             Gauge("fleet_audit_timestamp_seconds", "When the last audit ended", time.time()),
         ]
 

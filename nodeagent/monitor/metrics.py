@@ -22,13 +22,22 @@ def _remaps(field: str) -> Callable[[Gpu], float | None]:
 
 
 _READINGS: dict[str, tuple[str, Callable[[Gpu], float | None]]] = {
-    "memory_total_bytes": ("Memory.", lambda gpu: gpu.memory_bytes),
-    "memory_used_bytes": ("Memory in use.", lambda gpu: gpu.memory_used_bytes),
+    "memory_total_bytes": ("The GPU's memory.", lambda gpu: gpu.memory_bytes),
+    "memory_used_bytes": ("Memory in use, less the driver's reserve.", lambda gpu: gpu.memory_used_bytes),
     "temperature_celsius": ("Core temperature.", lambda gpu: gpu.temperature_celsius),
     "ecc_corrected_errors": ("Corrected ECC errors since the driver loaded.", lambda gpu: gpu.ecc_corrected),
-    "ecc_uncorrected_errors": ("Uncorrected ECC errors since then.", lambda gpu: gpu.ecc_uncorrected),
-    "remapped_rows_correctable": ("Rows remapped for correctable errors.", _remaps("correctable")),
-    "remapped_rows_uncorrectable": ("Rows remapped for uncorrectable errors.", _remaps("uncorrectable")),
+    "ecc_uncorrected_errors": (
+        "Uncorrected ECC errors since the driver loaded.",
+        lambda gpu: gpu.ecc_uncorrected,
+    ),
+    "remapped_rows_correctable": (
+        "Memory rows taken out of use for correctable errors.",
+        _remaps("correctable"),
+    ),
+    "remapped_rows_uncorrectable": (
+        "Memory rows taken out of use for uncorrectable errors.",
+        _remaps("uncorrectable"),
+    ),
     "remap_pending": ("1 if a row remap waits for a reset.", _remaps("pending")),
     "remap_failed": ("1 if a row remap has failed.", _remaps("failed")),
 }
@@ -43,8 +52,11 @@ class _Snapshot:
 
 
 def exposition(state: AgentState, now: float, skew: float, waiting_pods: int) -> bytes:
-    own = _agent_metrics(state, now, skew, waiting_pods)
-    return generate_latest(_Snapshot([*own, *_log_metrics(state), *_gpu_metrics(state.gpus)]))
+    return generate_latest(_Snapshot(families(state, now, skew, waiting_pods)))
+
+
+def families(state: AgentState, now: float, skew: float, waiting_pods: int) -> list[Metric]:
+    return [*_agent_metrics(state, now, skew, waiting_pods), *_log_metrics(state), *_gpu_metrics(state.gpus)]
 
 
 def _agent_metrics(state: AgentState, now: float, skew: float, waiting_pods: int) -> Iterator[Metric]:
@@ -53,11 +65,15 @@ def _agent_metrics(state: AgentState, now: float, skew: float, waiting_pods: int
     )
     build.add_metric(["agent", _VERSION], 1)
     saved = GaugeMetricFamily(
-        "gpuwarden_agent_state_saved", "0 if a state file's latest save failed.", labels=["file"]
+        "gpuwarden_agent_state_saved",
+        "0 while agent.json or xids.json cannot be saved. The message of GPUHealthy gives the cause.",
+        labels=["file"],
     )
     for file, problem in state.save_problems.items():
         saved.add_metric([file], not problem)
-    verdict = GaugeMetricFamily("gpuwarden_agent_verdict", "1 for the node's verdict.", labels=["verdict"])
+    verdict = GaugeMetricFamily(
+        "gpuwarden_agent_verdict", "1 for the node's verdict, 0 for the other two.", labels=["verdict"]
+    )
     probes = CounterMetricFamily("gpuwarden_agent_probes", "Probes, by their verdict.", labels=["verdict"])
     for each in GpuVerdict:
         verdict.add_metric([each], each is state.health_at(now).verdict)
@@ -65,12 +81,16 @@ def _agent_metrics(state: AgentState, now: float, skew: float, waiting_pods: int
     writes = CounterMetricFamily("gpuwarden_agent_node_writes", "Patches of the Node.", labels=["result"])
     for result in ("written", "conflict", "failed"):
         writes.add_metric([result], state.writes[result])
-    ages = GaugeMetricFamily("gpuwarden_agent_pause_age_seconds", "Age of each pause.", labels=["pause"])
+    ages = GaugeMetricFamily(
+        "gpuwarden_agent_pause_age_seconds", "The age of each pause on the node.", labels=["pause"]
+    )
     for pause, start in state.maintenance.pauses().items():
         ages.add_metric([pause], now - start)
     # One series, and the oldest, so that an alert's labels do not change with each further fault.
     fault = GaugeMetricFamily(
-        "gpuwarden_agent_fault", "1 for the oldest fault.", labels=["reason", "gpu", "uuid"]
+        "gpuwarden_agent_fault",
+        "1 for the oldest fault that stands, with a reason such as GPULost or XidError 79.",
+        labels=["reason", "gpu", "uuid"],
     )
     if oldest := state.oldest_fault:
         reason = oldest.reason if oldest.xid is None else f"{oldest.reason} {oldest.xid}"
@@ -81,7 +101,7 @@ def _agent_metrics(state: AgentState, now: float, skew: float, waiting_pods: int
 
     for name, text, value in (
         ("operands_stuck", "1 if a pause has lasted too long.", bool(state.maintenance.stuck(now))),
-        ("preflight_waiting_pods", "Pods whose preflight check waits to start them.", waiting_pods),
+        ("preflight_waiting_pods", "Pods whose preflight check waits, up to 1,024.", waiting_pods),
         ("probe_duration_seconds", "How long the latest probe took.", state.probe_seconds),
         (
             "last_probe_timestamp_seconds",
@@ -94,13 +114,19 @@ def _agent_metrics(state: AgentState, now: float, skew: float, waiting_pods: int
 
 def _log_metrics(state: AgentState) -> Iterator[Metric]:
     labels = ("xid", "pci_address", "severity")
-    xids = CounterMetricFamily("gpuwarden_gpu_xids", "Errors that the driver has logged.", labels=labels)
+    meaning = (
+        "Errors that the driver has logged, such as xid-79 or sxid-20034, by their severity outside a trial. "
+        "Past 256 series, xid is other."
+    )
+    xids = CounterMetricFamily("gpuwarden_gpu_xids", meaning, labels=labels)
     for series, count in state.xids.counts.items():
         xids.add_metric(series, count)
     yield xids
     name = "gpuwarden_agent_kernel_log"
     yield GaugeMetricFamily(f"{name}_readable", "1 if the kernel log can be read.", not state.log_problem)
-    yield CounterMetricFamily(f"{name}_overruns", "Times that unread records were lost.", state.log_overruns)
+    yield CounterMetricFamily(
+        f"{name}_overruns", "Times that the kernel overwrote unread records.", state.log_overruns
+    )
 
 
 def _gpu_metrics(gpus: list[JudgedGpu]) -> Iterator[Metric]:

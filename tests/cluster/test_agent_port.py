@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from dev.agent import LocalAgent, agent_account
 from dev.nvml import h100s
-from dev.tools import ROOT
 from tests.support.gpu_agent import samples
+from tests.support.metrics_page import documented_metrics
 
 GET = b"GET /verdict HTTP/1.1\r\nHost: agent\r\n"
 STALLING = [b""] * 50 + [b"GE"] * 25 + [GET] * 25
@@ -158,4 +158,4 @@ def test_it_exports_its_version(agent):
 
 def test_the_docs_list_every_metric(agent):
     served = set(re.findall(r"^# TYPE (\w+)", agent.get("/metrics"), re.MULTILINE))
-    assert served == set(re.findall(r"`(gpuwarden_\w+)`", (ROOT / "docs/agent.md").read_text()))
+    assert served == documented_metrics("agent")

@@ -92,13 +92,13 @@ def test_alerts_can_be_left_out_and_leave_with_their_part():
 
 
 def test_the_alert_for_a_failed_gpu_links_to_the_runbook():
-    url = "https://git.example.com/gpuwarden/docs/runbook.md"
+    url = "https://git.example.com/gpuwarden/docs/guides/gpu-failed.md"
     linked, plain = (
         rules(EVERYTHING | {"monitoring": EVERYTHING["monitoring"] | each})[0]
         for each in ({"runbookUrl": url}, {})
     )
     assert linked["annotations"]["runbook_url"] == url
-    assert "docs/runbook.md" in plain["annotations"]["description"]
+    assert "docs/guides/gpu-failed.md" in plain["annotations"]["description"]
 
 
 def test_every_alert_is_documented():

@@ -251,5 +251,5 @@ def test_the_docs_never_render_the_tests_rights():
 
 
 def test_every_value_is_documented():
-    documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/chart.md").read_text()))
-    assert set(leaves(DEFAULTS)) - documented == set()
+    page = (ROOT / "docs/reference/chart-values.md").read_text()
+    assert sorted(re.findall(r"^\| `([\w.]+)` ", page, re.MULTILINE)) == sorted(leaves(DEFAULTS))

@@ -7,10 +7,10 @@ from dev.chart import render
 from dev.controller import LocalController, enforcing
 from dev.fleet_objects import operand_pod, waiting
 from dev.processes import wait_until
-from dev.tools import ROOT
 from tests.support.charts import EVERYTHING
 from tests.support.children import children_run_first
 from tests.support.controller import CLOSED, DAEMON_SETS, TOLERANT, Site, closure, daemon_set
+from tests.support.metrics_page import documented_metrics
 from tests.support.prometheus import EAGER_AUDITS, Prometheus
 
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gpuwarden-controller"
@@ -40,11 +40,10 @@ def test_each_alert_fires_for_its_cause_and_none_without(own_plane, tmp_path):
             lambda: prometheus.get("query?query=gpuwarden_fleet_nodes").get("result"), "an audit"
         )
         prometheus.wait_for()
-        page = (ROOT / "docs/monitoring.md").read_text()
         names = set(
             re.findall(r"^(gpuwarden_\w+)(?<!_created)[{ ]", controller.get("/metrics"), re.MULTILINE)
         )
-        assert len(names) > 10 and [name for name in names if f"`{name}`" not in page] == []
+        assert len(names) > 10 and names <= documented_metrics("controller")
 
         site.add("repaired", taints=[CLOSED], annotations=closure(isRepeat=True))
         site.admin.create(DAEMON_SETS, daemon_set("driver", TOLERANT[:1]))

@@ -1,6 +1,5 @@
 import pytest
 
-from dev.generate import CEL, TABLES, chart_cel, chart_tables
 from gpuconfig.settings.config import ConfigError, load_config
 
 
@@ -57,8 +56,3 @@ def test_a_bad_file_names_the_cause(tmp_path, data, cause):
     with pytest.raises(ConfigError) as error:
         load(tmp_path, data)
     assert cause in str(error.value)
-
-
-def test_the_charts_tables_are_current():
-    assert TABLES.read_text() == chart_tables(), "run `make generate`"
-    assert CEL.read_text() == chart_cel(), "run `make generate`"

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from dev.known_messages_page import PAGE, known_messages_page
 from gpuwarden.evidence.known_messages import KnownCause, cause_of, entries
 from gpuwarden.evidence.log_lines import line_that_matters
 from gpuwarden.evidence.masking import masked
@@ -140,7 +139,3 @@ def test_every_entry_reads_as_its_place_needs():
 
 def test_a_long_text_of_near_misses_ends():
     assert cause_of("pull image nvidia .c: make [ https:// " * 30_000, "pull\n" * 100_000) is None
-
-
-def test_the_page_is_current():
-    assert PAGE.read_text() == known_messages_page(), "run `make generate`"

@@ -12,7 +12,11 @@ from kubeio.objects import Json
 
 log = logging.getLogger(__name__)
 
-EVENTS = Counter("gpuwarden_events", "The webhook's Events, by what became of them.", ["result"])
+EVENTS = Counter(
+    "gpuwarden_events",
+    "Events that were sent, dropped from a full queue, or refused by the API server.",
+    ["result"],
+)
 _BY_FATE = {fate: EVENTS.labels(fate) for fate in Fate}
 
 # One for each node of the largest cluster, which takes four minutes to send.

@@ -26,7 +26,10 @@ from webhook.watches.following import OBJECT_NAME, TimedReads, client_or_none, f
 
 log = logging.getLogger(__name__)
 
-UNPROVEN = Counter("gpuwarden_unproven_reviews", "Reviews left out of every record, as not proven real.")
+UNPROVEN = Counter(
+    "gpuwarden_unproven_reviews",
+    "Reviews not proven real, and so left out of the other counters, the Events and the daily counts.",
+)
 
 _MOST_KNOWN = 20_000
 # Room for a manager's write to each node of the largest cluster.

@@ -23,7 +23,7 @@
       failed{{ "{{ with $labels.reason }} ({{ . }}){{ end }}" }}.
     description: >-
       Run gpuwarden explain {{ $node }} for its faults and the pods that were hit. Then follow
-      {{ .Values.monitoring.runbookUrl | default "docs/runbook.md in gpuwarden's source" }}
+      {{ .Values.monitoring.runbookUrl | default "docs/guides/gpu-failed.md in gpuwarden's source" }}
     {{- with .Values.monitoring.runbookUrl }}
     runbook_url: {{ . | quote }}
     {{- end }}

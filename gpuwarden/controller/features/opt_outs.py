@@ -86,7 +86,7 @@ def _steps(seen: ObservedNode, situation: Situation) -> Iterator[Note]:
 def _gauges(situation: Situation) -> Iterator[Gauge]:
     lost = ((name, key) for name, losses in sorted(situation.memories[_NAME].items()) for key in losses)
     counts = dict.fromkeys(islice(lost, _MOST_SERIES), 1)
-    meaning = "1 for a false that one of NVIDIA's programs has changed"
+    meaning = f"1 for a deploy label's false that one of NVIDIA's programs has changed, up to {_MOST_SERIES}"
     yield Gauge("controller_lost_opt_outs", meaning, counts, {"gpu_node": (), "label": ()})
 
 

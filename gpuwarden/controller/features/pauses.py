@@ -53,7 +53,7 @@ def _gauges(situation: Situation) -> Iterator[Gauge]:
         for pause, each in seen.pauses.items()
     )
     labels = {"manager": [pause.name.lower() for pause in Pause], "age": list(_AGES)}
-    yield Gauge("controller_pauses", "Pauses, by the time since first seen", ages, labels)
+    yield Gauge("controller_pauses", "Pauses, by how long this leader has seen them", ages, labels)
 
 
 def _steps(seen: ObservedNode, situation: Situation) -> Iterator[Step]:

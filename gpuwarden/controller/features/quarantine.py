@@ -56,14 +56,17 @@ def _places(situation: Situation) -> Allowance:
 def _gauges(situation: Situation) -> Iterator[Gauge]:
     closed = Counter(closures.closed_by(seen.node) for seen in situation.observed)
     yield Gauge("controller_closed_nodes", "Nodes that it has closed", closed, {"by": (HARD, SOFT, CORDON)})
-    yield Gauge("controller_max_nodes", "How many nodes it may close", situation.most_closed)
+    yield Gauge("controller_max_nodes", "How many nodes it may close, as a count", situation.most_closed)
     daemon_sets, taints = (
         situation.fleet.cluster.daemon_sets or (),
         {"quarantine": QUARANTINE_TAINT, "startup": STARTUP_TAINT},
     )
     blocked = {name: len(intolerant(daemon_sets, Taint(key, "", HARD))) for name, key in taints.items()}
     yield Gauge(
-        "controller_intolerant_daemonsets", "Of the operator's, for our taints", blocked, {"taint": taints}
+        "controller_intolerant_daemonsets",
+        "The operator's DaemonSets that do not tolerate a taint of ours",
+        blocked,
+        {"taint": taints},
     )
 
 

@@ -14,15 +14,32 @@ class JournalMetrics:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"gpuwarden_{name}", meaning, labels, registry=registry)
 
-        self._present = counter("fleet_present_gpu_seconds", "Time of physical GPUs", "pool")
-        self._on_offer = counter("fleet_on_offer_gpu_seconds", "The part that a new pod could get", "pool")
-        self._lost = counter("fleet_lost_gpu_seconds", "The rest, by its one cause", "pool", "cause")
+        self._present = counter(
+            "fleet_present_gpu_seconds", "Time of physical GPUs: on offer plus lost", "pool"
+        )
+        self._on_offer = counter("fleet_on_offer_gpu_seconds", "Time in which GPUs were on offer", "pool")
+        self._lost = counter(
+            "fleet_lost_gpu_seconds",
+            "Time in which GPUs were not on offer, by its one cause",
+            "pool",
+            "cause",
+        )
         self._pools: set[str] = set()
-        self.unknown = counter("fleet_unknown_gpu_seconds", "Time that no controller saw, by the last count")
+        self.unknown = counter(
+            "fleet_unknown_gpu_seconds",
+            "An estimate for time that no controller saw, added when the next one first saves",
+        )
         self.saves = counter("controller_history_saves", "Tries to write a ConfigMap of history", "result")
-        self.pod_events = counter("controller_pod_events", "Events for pods that a failure has hit", "result")
+        self.pod_events = counter(
+            "controller_pod_events",
+            "Events for the pods that a failure hit: sent, dropped from a full queue, or refused",
+            "result",
+        )
         self.lost_now = Gauge(
-            "gpuwarden_fleet_gpus_lost", "GPUs that are not on offer", ["cause"], registry=registry
+            "gpuwarden_fleet_gpus_lost",
+            "GPUs that are not on offer now, while it leads",
+            ["cause"],
+            registry=registry,
         )
         for result in (SAVED, NOT_SAVED):
             self.saves.labels(result)

@@ -1,14 +1,9 @@
-"""Writes docs/known-messages.md from the table of known messages."""
+"""The page of known messages, from their table."""
 
-from dev.tools import ROOT
+from dev.pages.markdown import code, page, table
 from gpuwarden.evidence.known_messages import Entry, entries
 
-PAGE = ROOT / "docs" / "known-messages.md"
-
 _OPENING = """\
-<!-- Written by `make generate` from gpuwarden/evidence/known_messages.toml. Do not edit. -->
-# Known messages
-
 A finding quotes what other programs said: a container's status, an Event, or a line of a log. If that text
 has one of the messages below, the finding also gives its cause and its cure. Any other message is still
 shown.
@@ -28,17 +23,19 @@ To add a cause, give it an entry in `gpuwarden/evidence/known_messages.toml` and
 
 
 def known_messages_page() -> str:
-    sections = [_OPENING.format(count=len(entries()))]
+    blocks = [_OPENING.format(count=len(entries()))]
     for component in sorted({entry.known.component for entry in entries()}, key=str.lower):
-        rows = "".join(_row(entry) for entry in entries() if entry.known.component == component)
-        heading = component[0].upper() + component[1:]
-        sections.append(f"## {heading}\n\n| Id | Messages | Cause | Cure |\n|---|---|---|---|\n{rows}")
-    return "\n".join(sections)
+        rows = [_row(entry) for entry in entries() if entry.known.component == component]
+        blocks += [
+            f"## {component[0].upper()}{component[1:]}",
+            table(("Id", "Messages", "Cause", "Cure"), rows),
+        ]
+    return page("Known messages", "`gpuwarden/evidence/known_messages.toml`", *blocks)
 
 
-def _row(entry: Entry) -> str:
+def _row(entry: Entry) -> list[str]:
     known = entry.known
-    messages = [f"`{message.strip()}`" for message in entry.messages]
+    messages = [code(message.strip()) for message in entry.messages]
     messages += [f"but not with `{message}`" for message in entry.unless]
     link = "https://github.com/" + known.source.replace("#", "/issues/").replace(":", "/blob/HEAD/")
-    return f"| [`{known.id}`]({link}) | {'<br>'.join(messages)} | {known.cause} | {known.cure} |\n"
+    return [f"[`{known.id}`]({link})", "<br>".join(messages), known.cause, known.cure]

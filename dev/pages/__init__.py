@@ -1,0 +1,1 @@
+"""The reference pages that `make generate` writes into docs/reference/."""
