@@ -222,7 +222,12 @@ def test_it_may_close_only_a_node_with_a_sign_of_a_gpu_and_undo_its_marks_on_any
 
 def test_the_emergency_steps_stop_it_spare_its_policy_and_reopen_its_nodes(site):
     deployment = f"/apis/apps/v1/namespaces/gpuwarden/deployments/{NAME}"
-    page = (ROOT / "docs/guides/install.md").read_text().partition("## In an emergency")[2].split("```")[1]
+    page = (
+        (ROOT / "docs/guides/emergency.md")
+        .read_text()
+        .partition("## Switch everything off")[2]
+        .split("```")[1]
+    )
     commands = [shlex.split(line) for line in page.replace("\\\n", "").splitlines()[1:]]
     with installed(site.plane, enforcing()) as notes:
         assert f"delete deployment {NAME}\n  gpuwarden cleanup --controller-only --namespace" in notes

@@ -131,7 +131,9 @@ def test_the_table_in_the_docs_is_what_it_prints(nvml):
     nvml.write(gpus)
     done = discover(*nvml.flags)
     assert done.returncode == 0
-    assert f"$ gpuwarden-agent discover\n{done.stdout}```" in (ROOT / "docs/discover.md").read_text()
+    assert (
+        f"$ gpuwarden-agent discover\n{done.stdout}```" in (ROOT / "docs/how-it-works/agent.md").read_text()
+    )
 
 
 def test_the_table_counts_instances_and_a_name_cannot_drive_the_terminal(nvml):

@@ -133,7 +133,7 @@ def test_the_emergency_switch_takes_it_out_and_an_upgrade_puts_it_back(plane):
     manager = account_client(plane, "nvidia-driver")
     with installed(plane, WITH_REPAIR_POLICY) as notes:
         first, second = commands_in(notes)
-        assert commands_in((ROOT / "docs/guides/install.md").read_text()) == [first, second]
+        assert commands_in((ROOT / "docs/guides/emergency.md").read_text()) == [first, second]
         plane.run(*first)
         assert keeps_an_opt_out()
         plane.run(*second)
