@@ -9,6 +9,7 @@ SUBCOMMANDS = {
     "availability": "gpuwarden.commands.availability:availability",
     "check": "gpuwarden.commands.check:check",
     "cleanup": "gpuwarden.commands.cleanup:cleanup",
+    "completion": "gpuwarden.commands.completion:completion",
     "controller": "gpuwarden.commands.controller:controller",
     "doctor": "gpuwarden.commands.doctor:doctor",
     "explain": "gpuwarden.commands.fleet:explain",

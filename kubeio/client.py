@@ -6,6 +6,7 @@ know, so objects stay plain dicts.
 
 import copy
 import json
+import math
 import random
 import socket
 import time
@@ -20,6 +21,7 @@ import urllib3
 from kubeio.answers import failure, json_object
 from kubeio.credentials import Connection, connect
 from kubeio.errors import ApiError, CutOffError, UnreachableError
+from kubeio.impersonation import NOBODY, Impersonation
 from kubeio.objects import Json
 from kubeio.paging import walk
 
@@ -36,6 +38,9 @@ _SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     if hasattr(socket, name)
 ]
 _CONNECT_TIMEOUT = 4.0
+_KUBECTLS_CONNECT_TIMEOUT = 30.0
+# A socket takes no timeout of more than 24 days.
+_AS_GOOD_AS_NEVER = 1e6
 _MOST_TRIES = 10
 _USUAL_RETRY_AFTER = 1.0
 _HEADERS = {"Accept": JSON, "Content-Type": JSON, "User-Agent": "gpuwarden"}
@@ -52,15 +57,24 @@ class Client:
     """Safe to share between threads, but not across a fork. Every failure is a `KubeError`.
 
     A request that the server turns away as too busy is sent again when the server says, for as long as
-    that fits into `timeout`.
+    that fits into `timeout`, which is also how long an answer may fall silent.
+
+    `limit` takes its place, and is kubectl's `--request-timeout`: the server is also told to end each request
+    after that many seconds. It may be infinite, and does not end a watch.
     """
 
     def __init__(
-        self, kubeconfig: str | None = None, context: str | None = None, *, timeout: float = 15.0
+        self,
+        kubeconfig: str | None = None,
+        context: str | None = None,
+        *,
+        timeout: float = 15.0,
+        acting: Impersonation = NOBODY,
+        limit: float | None = None,
     ) -> None:
-        self._kubeconfig = kubeconfig
-        self._timeout, self._most_tries = timeout, _MOST_TRIES
-        self._connection = connect(kubeconfig, context, _SOCKET_OPTIONS)
+        self._kubeconfig, self._acting, self._limit = kubeconfig, acting, limit
+        self._timeout, self._most_tries = limit or timeout, _MOST_TRIES
+        self._connection = connect(kubeconfig, context, _SOCKET_OPTIONS, self._acting)
 
     def with_timeout(self, seconds: float) -> Self:
         """A client for the same cluster, with the same credentials and connections."""
@@ -166,9 +180,13 @@ class Client:
         stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         """The whole response, for callers that need its headers or their own."""
+        seconds = timeout or self._timeout
+        # A stream with a timeout of its own is a watch.
+        if self._limit and self._limit < _AS_GOOD_AS_NEVER and not (stream and timeout):
+            seconds = min(seconds, self._limit)
+            params = {**(params or {}), "timeout": f"{math.ceil(seconds * 1000)}ms"}
         target = f"{path}?{urlencode(params)}" if params else path
         payload = None if body is None else json.dumps(body).encode()
-        seconds = timeout or self._timeout
         deadline = time.monotonic() + seconds
         name = f"{method} {path}"
         tries, has_reconnected = 0, False
@@ -182,7 +200,7 @@ class Client:
                     connection.host + target,
                     body=payload,
                     headers=sent,
-                    timeout=urllib3.Timeout(connect=min(seconds, _CONNECT_TIMEOUT), read=seconds),
+                    timeout=self._socket_timeout(seconds),
                     retries=False,
                     preload_content=not stream,
                 )
@@ -193,7 +211,9 @@ class Client:
                 has_reconnected = True
                 connection.on_refusal(sent.get("Authorization", ""))
                 # By name, because the user may have switched to another cluster's context since.
-                self._connection = connect(self._kubeconfig, connection.context or None, _SOCKET_OPTIONS)
+                self._connection = connect(
+                    self._kubeconfig, connection.context or None, _SOCKET_OPTIONS, self._acting
+                )
                 continue
             pause = _pause(error, method)
             if (
@@ -203,6 +223,11 @@ class Client:
             ):
                 raise error
             time.sleep(pause)
+
+    def _socket_timeout(self, seconds: float) -> urllib3.Timeout:
+        to_connect = _KUBECTLS_CONNECT_TIMEOUT if self._limit else _CONNECT_TIMEOUT
+        to_read = seconds if seconds < _AS_GOOD_AS_NEVER else None
+        return urllib3.Timeout(connect=min(seconds, to_connect), read=to_read)
 
     @staticmethod
     def _headers(connection: Connection, own: Mapping[str, str]) -> urllib3.HTTPHeaderDict:

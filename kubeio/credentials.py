@@ -11,6 +11,7 @@ from pathlib import Path
 import urllib3
 
 from kubeio.errors import CredentialsError
+from kubeio.impersonation import NOBODY, Impersonation
 from kubeio.paths import existing_files
 
 SocketOptions = Sequence[tuple[int, int, int]]
@@ -33,21 +34,25 @@ class Connection:
     on_refusal: Callable[[str], None] = lambda _authorization: None
 
 
-def connect(kubeconfig: str | None, context: str | None, socket_options: SocketOptions) -> Connection:
+def connect(
+    kubeconfig: str | None, context: str | None, socket_options: SocketOptions, acting: Impersonation = NOBODY
+) -> Connection:
     """Uses the given kubeconfig, else `KUBECONFIG`, else the one at home, else the pod's account."""
     named = kubeconfig or os.environ.get("KUBECONFIG")
     paths = named or _HOME_KUBECONFIG
     if existing_files(paths):
-        return _from_kubeconfig(paths, context, socket_options)
+        return _from_kubeconfig(paths, context, socket_options, acting)
     if named or not os.environ.get("KUBERNETES_SERVICE_HOST"):
         raise CredentialsError(f"no kubeconfig at {paths}; set KUBECONFIG to one that exists")
-    return _from_pod_account(socket_options)
+    return _from_pod_account(socket_options, acting)
 
 
-def _from_kubeconfig(paths: str, context: str | None, socket_options: SocketOptions) -> Connection:
+def _from_kubeconfig(
+    paths: str, context: str | None, socket_options: SocketOptions, acting: Impersonation
+) -> Connection:
     from kubeio.kubeconfig import Kubeconfig
 
-    found = Kubeconfig(paths, context, socket_options)
+    found = Kubeconfig(paths, context, socket_options, acting)
     return Connection(
         found.host,
         found.pool,
@@ -59,7 +64,7 @@ def _from_kubeconfig(paths: str, context: str | None, socket_options: SocketOpti
     )
 
 
-def _from_pod_account(socket_options: SocketOptions) -> Connection:
+def _from_pod_account(socket_options: SocketOptions, acting: Impersonation) -> Connection:
     def auth_headers() -> dict[str, str]:
         """Read for each request, because the kubelet rotates the token."""
         try:
@@ -74,4 +79,7 @@ def _from_pod_account(socket_options: SocketOptions) -> Connection:
     pool = urllib3.PoolManager(
         ca_certs=str(_POD_ACCOUNT / "ca.crt"), socket_options=socket_options, maxsize=_KEPT_CONNECTIONS
     )
-    return Connection(host, pool, auth_headers)
+    try:
+        return Connection(host, pool, auth_headers, impersonation=acting.headers())
+    except ValueError as error:
+        raise CredentialsError(f"cannot use the pod's service account: {error}") from None

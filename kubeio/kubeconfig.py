@@ -7,10 +7,10 @@ plugin for every request in its token's last five minutes.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
 
 from kubeio.errors import CredentialsError
 from kubeio.exec_plugin import shared_plugin
+from kubeio.impersonation import Impersonation
 from kubeio.kubeconfig_files import User, choose
 from kubeio.paths import existing_files
 from kubeio.pools import basic_auth, new_pool, pem, tls_context
@@ -20,7 +20,11 @@ class Kubeconfig:
     """Each failure is a `CredentialsError` of one line."""
 
     def __init__(
-        self, paths: str, context: str | None, socket_options: Sequence[tuple[int, int, int]]
+        self,
+        paths: str,
+        context: str | None,
+        socket_options: Sequence[tuple[int, int, int]],
+        acting: Impersonation,
     ) -> None:
         self._paths = paths
         with self._one_line_errors():
@@ -31,7 +35,7 @@ class Kubeconfig:
             self.compresses = not choice.cluster.disable_compression
             if not self.host.startswith(("https://", "http://")):
                 raise ValueError(f"the cluster's server must start with https://, and is {self.host!r}")
-            self.impersonation = _impersonation(choice.user)
+            self.impersonation = _impersonation(choice.user).overridden_by(acting).headers()
             # No credential goes out in the clear.
             self._user = user = choice.user if self.host.startswith("https://") else User()
             self._client_pair = _client_pair(user)
@@ -93,16 +97,5 @@ def _client_pair(user: User) -> bytes:
     return certificate and certificate + b"\n" + pem("client-key", user.client_key_data, user.client_key)
 
 
-def _impersonation(user: User) -> list[tuple[str, str]]:
-    headers = [("Impersonate-Uid", user.as_uid)] if user.as_uid else []
-    headers += [("Impersonate-Group", group) for group in user.as_groups]
-    for key, values in user.as_user_extra.items():
-        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
-    if user.as_user:
-        headers.append(("Impersonate-User", user.as_user))
-    elif headers:
-        raise ValueError("its user has as-uid, as-groups or as-user-extra, but no `as`")
-    if not all(value.isprintable() for _, value in headers):
-        raise ValueError("a name to impersonate has a line break, or another control character")
-    # The server reads UTF-8, and http.client writes Latin-1.
-    return [(name, value.encode().decode("latin-1")) for name, value in headers]
+def _impersonation(user: User) -> Impersonation:
+    return Impersonation(user.as_user, user.as_groups, user.as_uid, user.as_user_extra)

@@ -1,6 +1,5 @@
 """`gpuwarden availability`"""
 
-import json
 import re
 from datetime import UTC, date, datetime, timedelta
 
@@ -8,6 +7,7 @@ import click
 
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
 from gpuwarden.commands.options import own_namespace_option, span_up_to
+from gpuwarden.commands.output import formats_option, print_json
 from gpuwarden.history.availability import GROUPINGS, as_csv, as_json, print_availability, read_availability
 from gpuwarden.journal.hours import midnight_of
 from gpuwarden.sources.journal import JournalReader, NoJournalError
@@ -37,12 +37,16 @@ def _month(text: str) -> date:
 @click.option(
     "--month", type=_month, metavar="YYYY-MM", help="One calendar month in UTC, in place of --since."
 )
-@click.option("--by", type=click.Choice(GROUPINGS), default="cause", show_default=True, help="The rows.")
+@click.option(
+    "--by",
+    type=click.Choice(GROUPINGS),
+    default="cause",
+    show_default=True,
+    help="What each row of the table or the CSV stands for.",
+)
 @own_namespace_option("-n")
 @target_options
-@click.option(
-    "-o", "--output", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True
-)
+@formats_option("table", "csv")
 def availability(
     since: timedelta | None,
     month: date | None,
@@ -67,7 +71,7 @@ def availability(
     except NoJournalError as error:
         raise CommandError(error, COULD_NOT_LOOK) from error
     if output == "json":
-        click.echo(json.dumps(as_json(found), indent=2))
+        print_json(as_json(found))
     elif output == "csv":
         click.echo(as_csv(found, by), nl=False)
         for problem in found.problems:

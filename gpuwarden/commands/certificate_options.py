@@ -40,12 +40,14 @@ _OPTIONS = (
         "--namespace",
         _name,
         "NAME",
-        "Of that Secret and the Service, and of the counts for `report`.",
+        "The namespace of that Secret, the Service and the counts for `report`.",
     ),
     _option("--service", _name, "NAME", "The Service through which the API server calls."),
     _option("--webhook-configuration", _name, "NAME", "The configurations whose caBundle to keep current."),
-    _option("--ca-lifetime", parse_lifetime, "DURATION", "Of each CA.  [default: 365d]"),
-    _option("--cert-lifetime", parse_lifetime, "DURATION", "Of each serving certificate.  [default: 24h]"),
+    _option("--ca-lifetime", parse_lifetime, "DURATION", "How long each CA lasts.  [default: 365d]"),
+    _option(
+        "--cert-lifetime", parse_lifetime, "DURATION", "How long a serving certificate lasts.  [default: 24h]"
+    ),
 )
 
 

@@ -9,6 +9,7 @@ import msgspec
 from gpuconfig.outcomes import Outcome
 from gpuconfig.settings.config import Config
 from gpuwarden.commands.options import config_option
+from gpuwarden.commands.output import formats_option
 from gpuwarden.manifests import ManifestError, as_reviews, failure_rules_in, objects_in
 from kubeio.commands import CommandError
 from kubeio.documents import DocumentError, load_documents, read_limited
@@ -21,11 +22,21 @@ from webhook.inject.hook import UNREADABLE
 from webhook.review import MAX_REVIEW_BYTES, BadReviewError, Request, parse_review
 from webhook.telemetry import describe
 
+_FORMAT_VERSION = 1
+
 
 @click.command()
-@click.option("-f", "--file", type=click.File("rb"), default="-", help="JSON or YAML. Default: stdin.")
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
-@click.option("-n", "--namespace", default="default", show_default=True, help="For a pod that names none.")
+@click.option(
+    "-f",
+    "--file",
+    type=click.File("rb"),
+    default="-",
+    help="The file to judge, in JSON or YAML. Default: stdin.",
+)
+@formats_option("text")
+@click.option(
+    "-n", "--namespace", default="default", show_default=True, help="The namespace of a pod that names none."
+)
 @config_option
 def check(file: IO[bytes], output: str, namespace: str, config: Config) -> None:
     """Judge saved AdmissionReviews, or the manifests of pods and their controllers, with no cluster.
@@ -62,8 +73,10 @@ def _as_requests(documents: list[Any], namespace: str) -> list[Request]:
 
 def _as_json(request: Request, verdict: Verdict) -> str:
     report = {
+        "version": _FORMAT_VERSION,
         "kind": request.kind.kind,
         "name": request.subject,
+        "namespace": request.namespace or None,
         "user": request.user_info.username,
         "writer": verdict.writer,
         "allowed": verdict.outcome is not Outcome.DENIED,

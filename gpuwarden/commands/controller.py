@@ -30,11 +30,19 @@ _OBJECTS_BETWEEN_COLLECTIONS = 30_000
     "--namespace",
     default="gpuwarden",
     callback=checked_name,
-    help="Of its Lease, its history and the agents.",
+    help="The namespace of its Lease, its history and the agents.",
 )
-@click.option("--lease", "lease_name", default=COMPONENT, callback=checked_name, help="The Lease's name.")
+@click.option(
+    "--lease",
+    "lease_name",
+    default=COMPONENT,
+    callback=checked_name,
+    help="The name of the Lease that elects the leader.",
+)
 @click.option("--host", default="0.0.0.0", help="The address to listen on.")
-@click.option("--port", default=9442, type=click.IntRange(1, 65535), help="For /metrics and /healthz.")
+@click.option(
+    "--port", default=9442, type=click.IntRange(1, 65535), help="The port for /metrics and /healthz."
+)
 @config_option
 def controller(namespace: str, lease_name: str, host: str, port: int, config: Config) -> None:
     """Close failed nodes, lift abandoned pauses, open new nodes, and keep auditing the fleet.

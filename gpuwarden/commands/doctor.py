@@ -1,6 +1,5 @@
 """`gpuwarden doctor`"""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -8,6 +7,7 @@ import click
 
 from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
 from gpuwarden.commands.options import own_namespace_option
+from gpuwarden.commands.output import formats_option, print_json
 from gpuwarden.doctor.examination import examine
 from gpuwarden.doctor.installation import AmbiguousError
 from gpuwarden.doctor.results import CheckResult, Status
@@ -15,20 +15,25 @@ from gpuwarden.sources.target import ClusterTarget
 from kubeio.commands import CommandError
 from kubeio.logs import printable
 
+_FORMAT_VERSION = 1
 _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILED: "red"}
 
 
 @click.command()
 @target_options
 @own_namespace_option()
-@click.option("--webhook-configuration", metavar="NAME", help="The release's. Default: find it by its label.")
+@click.option(
+    "--webhook-configuration",
+    metavar="NAME",
+    help="The release's webhook configuration. Default: find it by its label.",
+)
 @click.option(
     "--expect",
     metavar="HOOK",
     multiple=True,
     help="Fail if this hook, or repair-policy, is absent. Repeatable.",
 )
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@formats_option("text")
 def doctor(
     target: ClusterTarget,
     own_namespace: str | None,
@@ -50,7 +55,7 @@ def doctor(
         raise CommandError(error, COULD_NOT_LOOK) from error
     failed = any(result.status is Status.FAILED for result in results)
     if output == "json":
-        click.echo(json.dumps({"passed": not failed, "checks": list(map(asdict, results))}, indent=2))
+        print_json({"version": _FORMAT_VERSION, "passed": not failed, "checks": list(map(asdict, results))})
     raise SystemExit(1 if failed else 0)
 
 

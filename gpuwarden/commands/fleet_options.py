@@ -1,9 +1,10 @@
 """The options with which the fleet's commands find their cluster or files."""
 
 import gc
-from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import IO
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from functools import partial, wraps
+from typing import IO, Any
 
 import click
 
@@ -22,6 +23,7 @@ from kubeio.client import Client
 from kubeio.commands import CommandError, echo
 from kubeio.documents import DocumentError
 from kubeio.objects import Json
+from kubeio.request_options import request_options
 
 COULD_NOT_LOOK = 2
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -35,14 +37,26 @@ def _valid_selector(_context: click.Context, _parameter: click.Parameter, select
     return selector.strip()
 
 
-def target_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes both to the command as one `target`."""
+def target_in(given: Mapping[str, Any]) -> ClusterTarget:
+    """From the values of `target_options`."""
+    return ClusterTarget(**{each.name: given[each.name] for each in fields(ClusterTarget)})
 
-    @click.option("--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, or ~/.kube/config.")
-    @click.option("--context", help="The kubeconfig's context. Default: its current one.")
+
+def target_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Passes them to the command as one `target`."""
+
+    @click.option(
+        "--kubeconfig",
+        type=click.Path(readable=False),
+        metavar="FILE",
+        help="The kubeconfig. Default: KUBECONFIG, or ~/.kube/config.",
+    )
+    @click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one.")
+    @request_options
     @wraps(command)
-    def with_target(kubeconfig: str | None, context: str | None, **others: object) -> None:
-        command(target=ClusterTarget(kubeconfig, context), **others)
+    def with_target(**given: Any) -> None:
+        target = target_in(given)
+        command(target=target, **{name: each for name, each in given.items() if name not in vars(target)})
 
     return with_target
 
@@ -51,6 +65,7 @@ namespace_option = click.option(
     "--operator-namespace",
     "namespace",
     callback=lambda context, option, name: checked_name(context, option, name or None),
+    metavar="NAME",
     help="Where the GPU Operator runs. Default: look for it.",
 )
 _files_option = click.option(
@@ -66,15 +81,24 @@ selector_option = click.option(
     "--selector",
     default="",
     callback=_valid_selector,
-    help="Only the nodes with these labels, as for kubectl.",
-)
-output_option = click.option(
-    "-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True
+    metavar="SELECTOR",
+    help="Only the nodes with these labels, as for kubectl. It is an error if none has them.",
 )
 
 
 def reader_options(command: Callable[..., None]) -> Callable[..., None]:
     """The options that say where a fleet is read from, passed to the command as one `reader`."""
+
+    @rereading_options
+    @wraps(command)
+    def with_reader(new_reader: Callable[[], FleetReader], **others: object) -> None:
+        command(reader=new_reader(), **others)
+
+    return with_reader
+
+
+def rereading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Likewise, as `new_reader`. A reader keeps what it has read, so each look needs its own."""
 
     @_files_option
     @target_options
@@ -92,13 +116,13 @@ def reader_options(command: Callable[..., None]) -> Callable[..., None]:
         no_logs: bool,
         **others: object,
     ) -> None:
+        if files and others.get("watch"):
+            raise CommandError("--watch follows a cluster, so it cannot be combined with -f", COULD_NOT_LOOK)
         source = _open_source(files, target)
-        command(
-            reader=FleetReader(
-                source, config, namespace, target.flags, own_namespace, reads_logs=not no_logs
-            ),
-            **others,
+        new_reader = partial(
+            FleetReader, source, config, namespace, target.flags, own_namespace, reads_logs=not no_logs
         )
+        command(new_reader=new_reader, **others)
 
     return with_reader
 
@@ -152,4 +176,11 @@ def read_fleet(
         except NoSuchNodeError as error:
             raise CommandError(error, COULD_NOT_LOOK) from error
         show("Checking", len(fleet.nodes), "nodes")
+    # A pool that has been scaled to zero still has its template.
+    if selector and not (fleet.nodes or fleet.held_before_discovery or fleet.templates):
+        raise nothing_matches(selector)
     return fleet
+
+
+def nothing_matches(selector: str) -> CommandError:
+    return CommandError(f"no GPU node matches the selector {selector}", COULD_NOT_LOOK)

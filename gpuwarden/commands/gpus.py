@@ -1,12 +1,12 @@
 """`gpuwarden gpus`"""
 
-import json
 from datetime import UTC, datetime
 
 import click
 
-from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
+from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
 from gpuwarden.commands.options import own_namespace_option
+from gpuwarden.commands.output import output_option, print_json
 from gpuwarden.history.cards import as_json, cards_named, print_ranking, print_story, read_cards, ticket_of
 from gpuwarden.sources.journal import JournalReader, NoJournalError
 from gpuwarden.sources.target import ClusterTarget
@@ -38,7 +38,7 @@ def gpus(
         raise CommandError(error, COULD_NOT_LOOK) from error
     console = stdout_console()
     if output == "json":
-        click.echo(json.dumps(as_json(history, cards), indent=2))
+        print_json(as_json(history, cards))
     elif ticket:
         click.echo("\n\n".join(map(ticket_of, cards)))
         for caveat in history.caveats:

@@ -1,11 +1,11 @@
 """`gpuwarden history`"""
 
-import json
-
 import click
 
-from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
+from gpuwarden.commands.completion import complete_nodes
+from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
 from gpuwarden.commands.options import own_namespace_option
+from gpuwarden.commands.output import output_option, print_json
 from gpuwarden.history.node import NoHistoryError, as_json, print_history, read_history
 from gpuwarden.sources.target import ClusterTarget
 from gpuwarden.views.terminal import stdout_console
@@ -13,7 +13,7 @@ from kubeio.commands import CommandError
 
 
 @click.command()
-@click.argument("node")
+@click.argument("node", shell_complete=complete_nodes)
 @click.option("--all-sources", is_flag=True, help="Also show the Events of the kubelet and other programs.")
 @own_namespace_option("-n")
 @target_options
@@ -32,6 +32,6 @@ def history(
     except NoHistoryError as error:
         raise CommandError(error, COULD_NOT_LOOK) from error
     if output == "json":
-        click.echo(json.dumps(as_json(found), indent=2))
+        print_json(as_json(found))
     else:
         print_history(stdout_console(), found)

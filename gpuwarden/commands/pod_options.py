@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from gpuwarden.commands.fleet_options import COULD_NOT_LOOK
+from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_in
 from gpuwarden.commands.options import checked_name
 from gpuwarden.commands.progress import progress_line
 from gpuwarden.fleet.cures import Cures
@@ -49,8 +49,7 @@ def pod_options(command: Callable[..., None]) -> Callable[..., None]:
             return command(subject=subject, own_namespace=own_namespace, **others)
         if pod_namespace and own_namespace and pod_namespace != own_namespace:
             raise CommandError("-n and --namespace both name the pod's namespace; give one", COULD_NOT_LOOK)
-        target = ClusterTarget(others["kubeconfig"], others["context"])
-        pod = NamedPod(name, pod_namespace or own_namespace, target, others["namespace"])
+        pod = NamedPod(name, pod_namespace or own_namespace, target_in(others), others["namespace"])
         return command(subject=pod, own_namespace=None, **others)
 
     return with_pod

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from rich.console import Console
@@ -9,12 +10,23 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColum
 
 T = TypeVar("T")
 
+_is_wanted = ContextVar("is_wanted", default=True)
+
 
 def _progress(*columns: ProgressColumn) -> Progress:
     stderr = Console(stderr=True)
-    return Progress(
-        *columns, console=stderr, transient=True, disable=not stderr.is_terminal, redirect_stdout=False
-    )
+    is_shown = stderr.is_terminal and _is_wanted.get()
+    return Progress(*columns, console=stderr, transient=True, disable=not is_shown, redirect_stdout=False)
+
+
+@contextmanager
+def without_progress() -> Iterator[None]:
+    """For work behind a live screen, which a second one would garble."""
+    before = _is_wanted.set(False)
+    try:
+        yield
+    finally:
+        _is_wanted.reset(before)
 
 
 @contextmanager

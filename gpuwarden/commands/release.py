@@ -1,15 +1,18 @@
 """`gpuwarden release`"""
 
 import sys
+from dataclasses import dataclass
 
 import click
 
-from gpulabels.agent import RELEASE_ANNOTATION
+from gpulabels.agent import FAILURE_LABEL, RELEASE_ANNOTATION
 from gpulabels.rollout import hold_in
 from gpuwarden.actions import release as releasing
 from gpuwarden.actions.release import NotReleasedError, Release
 from gpuwarden.actions.repair import withdraw
+from gpuwarden.commands.completion import complete_nodes
 from gpuwarden.commands.fleet_options import node_to_write, target_options
+from gpuwarden.commands.output import formats_option, reporting
 from gpuwarden.fleet.quarantine import describe_closure
 from gpuwarden.objects.node import Node, node_path
 from gpuwarden.repair.requests import is_requested
@@ -17,13 +20,49 @@ from gpuwarden.sources.target import ClusterTarget
 from kubeio.client import Client
 from kubeio.commands import CommandError, echo
 from kubeio.errors import KubeError
+from kubeio.objects import Json
 
+_FORMAT_VERSION = 1
 _NOT_RELEASED = 1
 _ABOUT_CORDON = " Its cordon is not the controller's, so it stays."
 
 
+@dataclass
+class Releasing:
+    """What the command has written so far."""
+
+    seen: Node
+    is_dry_run: bool
+    force: bool
+    has_withdrawn: bool = False
+    released: str = ""
+    """The failure's id."""
+    has_reopened: bool = False
+
+    @property
+    def deeds(self) -> list[str]:
+        told = (
+            "withdrew the request for a reboot" * self.has_withdrawn,
+            self.released and f"released the failure {self.released}",
+            ("reopened the node" + " with --force" * self.force) * self.has_reopened,
+        )
+        return list(filter(None, told))
+
+    def as_json(self) -> Json:
+        return {
+            "version": _FORMAT_VERSION,
+            "node": self.seen.name,
+            "dryRun": self.is_dry_run,
+            "failureId": self.seen.all_labels.get(FAILURE_LABEL),
+            "wasClosed": releasing.is_reopenable(self.seen),
+            "withdrewReboot": self.has_withdrawn,
+            "released": bool(self.released),
+            "reopened": self.has_reopened,
+        }
+
+
 @click.command()
-@click.argument("node")
+@click.argument("node", shell_complete=complete_nodes)
 @click.option("--failure", metavar="ID", help="Refuse unless the node's failure has this id.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask. It asks only at a terminal.")
 @click.option("--dry-run", is_flag=True, help="Show the failure, and write nothing.")
@@ -41,8 +80,16 @@ _ABOUT_CORDON = " Its cordon is not the controller's, so it stays."
     help="How long a closed node's agent gets to find it healthy.",
 )
 @target_options
+@formats_option("text")
 def release(
-    node: str, failure: str | None, yes: bool, dry_run: bool, force: bool, target: ClusterTarget, wait: int
+    node: str,
+    failure: str | None,
+    yes: bool,
+    dry_run: bool,
+    force: bool,
+    target: ClusterTarget,
+    wait: int,
+    output: str,
 ) -> None:
     """Say that the failure of NODE has been dealt with, and reopen NODE if the controller has closed it.
 
@@ -51,38 +98,51 @@ def release(
     """
     client = target.client()
     found = node_to_write(client, node)
-    name = found["metadata"]["name"]
-    seen, deeds = Node.of(found), list[str]()
+    progress = Releasing(Node.of(found), dry_run, force)
+    with reporting(output, progress.as_json):
+        try:
+            plan = releasing.plan_release(found, force=force, only=failure)
+            if not _has_work(progress.seen, plan, force):
+                return
+            if dry_run:
+                echo("Dry run: nothing was written.")
+                return
+            if not yes and sys.stdin and sys.stdin.isatty():
+                click.confirm("Has it been dealt with?", abort=True)
+            _write(client, found, plan, wait, progress)
+        except NotReleasedError as error:
+            raise CommandError(error, _NOT_RELEASED) from error
+
+
+def _has_work(seen: Node, plan: Release | None, force: bool) -> bool:
+    """Also says what it is."""
+    name = seen.name
+    if plan:
+        echo(f"Failure {plan.failure_id} of {name}: {plan.message}")
+    elif is_requested(seen):
+        echo(f"{name} has no failure to release, and a request for its reboot stands.")
+    elif releasing.plan_reopening(seen, force=force, is_unanswered=force):
+        echo(f"{name} has no failure to release, and {describe_closure(seen) or 'is on record as closed'}.")
+    else:
+        echo(f"{name} has no failure to release.{_ABOUT_CORDON * seen.is_cordoned}")
+        return False
+    return True
+
+
+def _write(client: Client, found: Json, plan: Release | None, wait: int, progress: Releasing) -> None:
+    seen, force = progress.seen, progress.force
     try:
-        if plan := releasing.plan_release(found, force=force, only=failure):
-            echo(f"Failure {plan.failure_id} of {name}: {plan.message}")
-        elif is_requested(seen):
-            echo(f"{name} has no failure to release, and a request for its reboot stands.")
-        elif releasing.plan_reopening(seen, force=force, is_unanswered=force):
-            echo(
-                f"{name} has no failure to release, and {describe_closure(seen) or 'is on record as closed'}."
-            )
-        else:
-            echo(f"{name} has no failure to release.{_ABOUT_CORDON * seen.is_cordoned}")
-            return
-        if dry_run:
-            echo("Dry run: nothing was written.")
-            return
-        if not yes and sys.stdin and sys.stdin.isatty():
-            click.confirm("Has it been dealt with?", abort=True)
-        if withdraw(client, client.find(node_path(name)) or found):  # The question may have taken long.
+        if withdraw(client, client.find(node_path(seen.name)) or found):  # The question may have taken long.
             echo("Withdrew the request for its reboot.")
-            deeds.append("withdrew the request for a reboot")
+            progress.has_withdrawn = True
         if plan and _release(client, plan, force):
-            deeds.append(f"released the failure {plan.failure_id}")
-        if releasing.is_reopenable(seen) and _reopen(client, name, force, wait if plan else None):
-            deeds.append("reopened the node" + " with --force" * force)
-    except NotReleasedError as error:
-        raise CommandError(error, _NOT_RELEASED) from error
+            progress.released = plan.failure_id
+        if releasing.is_reopenable(seen):
+            progress.has_reopened = _reopen(client, seen.name, force, wait if plan else None)
     finally:
         try:
-            if deeds:
-                releasing.record_release(client, seen, deeds)
+            if progress.deeds:
+                releasing.record_release(client, seen, progress.deeds)
         except KubeError as error:
             echo(f"Note: no Event records this release: {error}", err=True)
 

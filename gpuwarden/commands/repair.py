@@ -1,6 +1,5 @@
 """`gpuwarden repair`"""
 
-import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -8,11 +7,13 @@ import click
 
 from gpulabels.repair import RepairStage
 from gpuwarden.actions import repair as repairing
+from gpuwarden.commands.completion import complete_nodes
 from gpuwarden.commands.fleet_options import (
     node_to_write,
-    output_option,
     target_options,
 )
+from gpuwarden.commands.output import output_option, print_json
+from gpuwarden.fleet.cures import Cures
 from gpuwarden.objects.kinds import NODES
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.occupant import Occupant
@@ -40,25 +41,25 @@ def repair(target: ClusterTarget, output: str) -> None:
     Exits 2 if it could not look.
     """
     if subcommand := click.get_current_context().invoked_subcommand:
-        if target.flags:  # They would be dropped, and the write would go to another cluster.
-            raise click.UsageError(f"put --kubeconfig and --context after `{subcommand}`")
+        if target != ClusterTarget():  # They would be dropped, and the write would go to another cluster.
+            raise click.UsageError(f"put --kubeconfig, --context, --as and the like after `{subcommand}`")
         return
     client = target.client()
     nodes = list(filter(is_in_repair, map(Node.of, ClusterSource(client).items(NODES))))
     repairs = repairs_among(nodes, _pods_on(client, nodes))
     if output == "json":
-        click.echo(json.dumps({"version": _FORMAT_VERSION, "repairs": repairs}, indent=2))
+        print_json({"version": _FORMAT_VERSION, "repairs": repairs})
     else:
-        print_repairs(stdout_console(), repairs)
+        print_repairs(stdout_console(), repairs, Cures("", target.flags))
 
 
 @repair.command()
-@click.argument("node")
+@click.argument("node", shell_complete=complete_nodes)
 @target_options
 def approve(node: str, target: ClusterTarget) -> None:
     """Let the controller empty NODE and ask for its reboot, once.
 
-    Exits 1 if no repair of NODE can be approved.
+    Exits 1 if no repair of NODE can be approved, and 2 if it could not look or write.
     """
     client = target.client()
     found = node_to_write(client, node)
@@ -70,10 +71,13 @@ def approve(node: str, target: ClusterTarget) -> None:
 
 
 @repair.command()
-@click.argument("node")
+@click.argument("node", shell_complete=complete_nodes)
 @target_options
 def withdraw(node: str, target: ClusterTarget) -> None:
-    """Take back the request for NODE's reboot. The node stays closed."""
+    """Take back the request for NODE's reboot. The node stays closed.
+
+    Exits 2 if it could not look or write.
+    """
     client = target.client()
     name = (found := node_to_write(client, node))["metadata"]["name"]
     if stored := repairing.withdraw(client, found):

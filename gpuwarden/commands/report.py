@@ -1,12 +1,12 @@
 """`gpuwarden report`"""
 
-import json
 from datetime import UTC, datetime, timedelta
 
 import click
 
-from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, output_option, target_options
+from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, target_options
 from gpuwarden.commands.options import own_namespace_option, span_up_to
+from gpuwarden.commands.output import output_option, print_json
 from gpuwarden.history.report import as_json, print_report, read_report
 from gpuwarden.sources.journal import JournalReader, NoJournalError
 from gpuwarden.sources.target import ClusterTarget
@@ -37,6 +37,6 @@ def report(since: timedelta, own_namespace: str | None, target: ClusterTarget, o
     except NoJournalError as error:
         raise CommandError(error, COULD_NOT_LOOK) from error
     if output == "json":
-        click.echo(json.dumps(as_json(found), indent=2))
+        print_json(as_json(found))
     else:
         print_report(stdout_console(), found)

@@ -1,22 +1,20 @@
 """`gpuwarden rollout`"""
 
-import json
 import signal
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 import click
-from rich.live import Live
 
 from gpulabels.keys import UPGRADE_STATE
 from gpulabels.rollout import hold_in
 from gpulabels.upgrade import UPGRADE_DONE
 from gpuwarden.actions import rollout as rolling
 from gpuwarden.actions.rollout import RolloutDriver, wall_clock
-from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, name_context, output_option
+from gpuwarden.commands.fleet_options import COULD_NOT_LOOK, name_context, nothing_matches
+from gpuwarden.commands.output import output_option
 from gpuwarden.commands.progress import with_bar
 from gpuwarden.commands.rollout_options import (
     ChosenNodes,
@@ -27,6 +25,7 @@ from gpuwarden.commands.rollout_options import (
     terms_options,
 )
 from gpuwarden.commands.rollout_progress import commentary
+from gpuwarden.commands.watching import show, watch_option
 from gpuwarden.fleet.closing import ROLLOUT, method_for
 from gpuwarden.fleet.fleet import NodeView
 from gpuwarden.objects.rollout_record import RolloutStage, Values, as_arguments, rollout_on
@@ -44,7 +43,7 @@ from gpuwarden.rollout.review import differing
 from gpuwarden.rollout.stages import has_rollouts_marks
 from gpuwarden.rollout.turn import Turn, is_out_of_service
 from gpuwarden.sources.pool_reader import PoolReader, glance_at
-from gpuwarden.views.rollout import closed_nodes, print_proposal, rollout_status_of, screen_of
+from gpuwarden.views.rollout import closed_nodes, print_proposal, print_rollouts, rollout_status_of
 from gpuwarden.views.terminal import counted, stdout_console
 from gpuwarden.views.upgrade import upgrade_progress
 from kubeio.commands import CommandError, echo
@@ -140,43 +139,24 @@ def abort(chosen: ChosenNodes, force: bool, deadline: float, settle: float, yes:
 
 
 @rollout.command()
-@click.option("-w", "--watch", is_flag=True, help="Keep showing it, until Ctrl-C.")
+@watch_option
 @output_option
 @nodes_options
 def status(chosen: ChosenNodes, watch: bool, output: str) -> None:
-    """Show each rollout, and the operator's driver upgrade. Changes nothing."""
-    console, reader, shown = stdout_console(), chosen.pool_reader(), None
-    is_live = watch and console.is_terminal and output != "json"
-    with (
-        Live(console=console, auto_refresh=False) if is_live else nullcontext() as live,
-        suppress(KeyboardInterrupt),
-    ):
-        while True:
-            started, now = time.monotonic(), _status(chosen, reader)
-            if live:
-                live.update(screen_of(now["rollouts"], now["driverUpgrade"]), refresh=True)
-            elif (gist := _without_estimates(now)) != shown:
-                shown = gist
-                if output == "json":
-                    click.echo(json.dumps(now, indent=None if watch else 2))
-                else:
-                    console.print(screen_of(now["rollouts"], now["driverUpgrade"]), soft_wrap=True)
-            if not watch:
-                return
-            time.sleep(max(_BETWEEN_LOOKS, 5 * (time.monotonic() - started)))
+    """Show each rollout, and the operator's driver upgrade. Changes nothing.
+
+    Exits 2 if it could not look, and otherwise 0.
+    """
+    show(partial(_status, chosen, chosen.pool_reader()), print_rollouts, output, watch, _BETWEEN_LOOKS)
 
 
 def _status(chosen: ChosenNodes, reader: PoolReader) -> Json:
-    views = reader.views()
+    if not (views := reader.views()) and chosen.selector:
+        raise nothing_matches(chosen.selector)
     jobs = {name: jobs_among(glance_at(chosen.client, name)) for name in closed_nodes(views)}
     is_upgrading = any(view.labels.get(UPGRADE_STATE) not in (None, "", UPGRADE_DONE) for view in views)
     upgrade = upgrade_progress(chosen.fleet_reader().fleet(chosen.selector)) if is_upgrading else None
     return rollout_status_of(views, wall_clock(), jobs, upgrade)
-
-
-def _without_estimates(status: Json) -> list[Json]:
-    parts = filter(None, (*status["rollouts"], status["driverUpgrade"]))
-    return [{**each, "secondsLeft": None, "lastWritten": None} for each in parts]
 
 
 def _pool(chosen: ChosenNodes, may_be_enforced: bool = False) -> tuple[PoolReader, list[NodeView]]:
@@ -184,7 +164,7 @@ def _pool(chosen: ChosenNodes, may_be_enforced: bool = False) -> tuple[PoolReade
         raise click.UsageError("say which nodes with -l SELECTOR")
     name_context(chosen.client)
     if not (views := (reader := chosen.pool_reader()).views()):
-        raise CommandError(f"no GPU node matches the selector {chosen.selector}", COULD_NOT_LOOK)
+        raise nothing_matches(chosen.selector)
     if (pool := chosen.enforced_pool(views)) and not may_be_enforced:
         cure = "change its labels in the release's values, or set controller.pools.mode to report"
         raise CommandError(f"the controller enforces the pool {pool}: {cure}", _STOPPED)

@@ -26,7 +26,9 @@ from webhook.watches.proofs import Proofs
 
 @click.command()
 @click.option("--host", default="0.0.0.0", show_default=True, help="The address to listen on.")
-@click.option("--port", default=10250, show_default=True, type=click.IntRange(1, 65535))
+@click.option(
+    "--port", default=10250, show_default=True, type=click.IntRange(1, 65535), help="The port for HTTPS."
+)
 @certificate_options
 @config_option
 def serve(host: str, port: int, certificates: Certificates, config: Config, namespace: str | None) -> None:

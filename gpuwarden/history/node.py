@@ -20,6 +20,7 @@ from kubeio.events import NODE_EVENTS
 from kubeio.logs import shown
 from kubeio.objects import Json
 
+_FORMAT_VERSION = 1
 _NODE_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _LEAST_WIDTH_BESIDE_KEYS = 36
 
@@ -76,6 +77,7 @@ def _episodes_of(
 
 def as_json(history: History) -> Json:
     return {
+        "version": _FORMAT_VERSION,
         "node": history.node,
         "exists": history.exists,
         "events": [

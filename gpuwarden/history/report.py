@@ -14,6 +14,7 @@ from kubeio.objects import Json, mapping
 from kubeio.stored import UnreadableError
 from webhook.recording.counts import CONFIG_MAP, Counts, Row, decode, rows_since
 
+_FORMAT_VERSION = 1
 _STYLES: dict[str, str] = {Outcome.DENIED: "red", Outcome.REPAIRED: "green", Outcome.INJECTED: "cyan"}
 _NOT_KEPT = "The webhook keeps it while recording.counts is on and serve has --namespace"
 _STRENGTH: dict[str, int] = {outcome: rank for rank, outcome in enumerate(Outcome)}
@@ -79,6 +80,7 @@ def _read_counts(journal: JournalReader) -> Counts:
 
 def as_json(report: Report) -> Json:
     return {
+        "version": _FORMAT_VERSION,
         "namespace": report.namespace,
         "firstDay": report.first_day.isoformat(),
         "lastDay": report.last_day.isoformat(),

@@ -1,18 +1,18 @@
 """The nodes in repair, as JSON and as a screen."""
 
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 
 from gpulabels.repair import RepairStage
 from gpuwarden.fleet.clock import in_utc
+from gpuwarden.fleet.cures import Cures
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.occupant import Occupant
 from gpuwarden.repair.emptying import in_the_way, why_spared
 from gpuwarden.repair.record import repair_on
 from gpuwarden.repair.requests import is_requested
-from gpuwarden.views.terminal import plain, say, section, table
+from gpuwarden.views.terminal import Command, plain, say, section, table
 from kubeio.objects import Json
 
 _MOST_PODS_SHOWN = 10
@@ -60,7 +60,7 @@ def repair_in_brief(repair: Json) -> str:
     )
 
 
-def print_repairs(console: Console, repairs: Sequence[Json]) -> None:
+def print_repairs(console: Console, repairs: Sequence[Json], cures: Cures) -> None:
     if not repairs:
         say(console, "No node is in repair. Under the mode report, `gpuwarden report` says which would be.")
         return
@@ -74,7 +74,7 @@ def print_repairs(console: Console, repairs: Sequence[Json]) -> None:
         more = len(each["pods"]) - len(lines)
         section(console, f"Pods on {each['node']}", [*lines, *[f"and {more} more"] * bool(more)])
     given_up = (uuid for each in repairs if each["givenUpBecause"] for uuid in each["cards"])
-    section(console, "For the vendor", (f"gpuwarden gpus {shlex.quote(uuid)} --ticket" for uuid in given_up))
+    section(console, "For the vendor", (Command(cures.ticket(uuid)) for uuid in given_up))
 
 
 def _pod_in_words(pod: Json) -> str:

@@ -121,6 +121,10 @@ def closed_nodes(views: Sequence[NodeView]) -> list[str]:
     return [name for name, record in records if record and record.stage is RolloutStage.CLOSED]
 
 
+def print_rollouts(console: Console, status: Json) -> None:
+    console.print(screen_of(status["rollouts"], status["driverUpgrade"]))
+
+
 def screen_of(rollouts: Sequence[Json], upgrade: Json | None = None) -> Group:
     lines = [line for each in rollouts for line in _rollout_lines(each)]
     if upgrade:

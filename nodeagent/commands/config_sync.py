@@ -9,7 +9,9 @@ import click
 from gpulabels.keys import PLUGIN_CONFIG
 from kubeio.client import Client
 from kubeio.commands import CommandError
+from kubeio.impersonation import Impersonation
 from kubeio.logs import configure_logging
+from kubeio.request_options import request_options
 from nodeagent.configsync.choice import Defaults, Fallback, NoConfigError
 from nodeagent.configsync.files import ConfigFiles, LinkError
 from nodeagent.configsync.sync import ConfigSync
@@ -27,7 +29,8 @@ def _strategies(_: click.Context, __: click.Parameter, values: tuple[str, ...]) 
 
 @click.command("config-sync")
 @variable("NODE_NAME", required=True, help="The node whose label is followed.")
-@variable("KUBECONFIG", help="Without one, the pod's service account is used.")
+@variable("KUBECONFIG", help="The kubeconfig. Without one, the pod's service account is used.")
+@request_options
 @variable("NODE_LABEL", default=PLUGIN_CONFIG, help="The label that names the config.")
 @variable("CONFIG_FILE_SRCDIR", required=True, help="The folder of configs.")
 @variable("CONFIG_FILE_DST", required=True, help="The symlink to keep.")
@@ -48,6 +51,9 @@ def _strategies(_: click.Context, __: click.Parameter, values: tuple[str, ...]) 
 def config_sync(
     node_name: str,
     kubeconfig: str | None,
+    as_user: str,
+    as_groups: tuple[str, ...],
+    request_timeout: float | None,
     node_label: str,
     config_file_srcdir: str,
     config_file_dst: str,
@@ -71,7 +77,8 @@ def config_sync(
         SignalTarget(process_to_signal, signal) if send_signal else None,
         reload_on_edit=reload_on_edit,
     )
-    node = Follower(Client(kubeconfig), NODES, node_name, threading.Event(), metadata_only=True)
+    client = Client(kubeconfig, acting=Impersonation(as_user, as_groups), limit=request_timeout)
+    node = Follower(client, NODES, node_name, threading.Event(), metadata_only=True)
     if not oneshot:
         sync.run_forever(node, poll=poll_seconds)
     try:

@@ -35,7 +35,13 @@ _HEADER = ("GPU", "UUID", "NAME", "PCI", "MEMORY", "COMPUTE", "MIG", "FABRIC", "
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("-o", "--output", type=click.Choice(["table", "json", "labels"]), default="table")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "labels"]),
+    default="table",
+    help="The format. Labels are key=value lines, as GPU Feature Discovery would write them.",
+)
 @probe_options
 @verdict_options
 def discover(

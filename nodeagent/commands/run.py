@@ -25,9 +25,13 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--node-name", envvar="NODE_NAME", show_envvar=True, required=True, help="This node.")
+@click.option(
+    "--node-name", envvar="NODE_NAME", show_envvar=True, required=True, help="The name of this node."
+)
 @click.option("--host", default="", show_default="all", help="The address to listen on.")
-@click.option("--port", type=click.IntRange(1, 65535), default=9440, help="For /verdict, /metrics, /healthz.")
+@click.option(
+    "--port", type=click.IntRange(1, 65535), default=9440, help="The port for /verdict, /metrics, /healthz."
+)
 @click.option("--interval", type=Seconds(), default=30, help="The time between probes.")
 @click.option("--stuck-after", type=Seconds(), default=1800, help="The age at which a pause is stuck.")
 @click.option(
@@ -38,7 +42,12 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     "--publish-gfd-labels", is_flag=True, help="Publish GFD's nvidia.com/ labels where GFD does not."
 )
 @click.option("--gfd-wait", type=Seconds(), default=300, help="How long to wait after GFD's labels vanish.")
-@click.option("--state-dir", type=_FOLDER, default="/var/lib/gpuwarden", help="Keeps clocks and Xids.")
+@click.option(
+    "--state-dir",
+    type=_FOLDER,
+    default="/var/lib/gpuwarden",
+    help="The folder that keeps clocks and Xids across restarts.",
+)
 @click.option(
     "--pod-resources-socket",
     metavar="PATH",

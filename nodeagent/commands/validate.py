@@ -9,7 +9,9 @@ import click
 
 from kubeio.client import Client
 from kubeio.commands import CommandError
+from kubeio.impersonation import Impersonation
 from kubeio.logs import configure_logging
+from kubeio.request_options import request_options
 from nodeagent.operand import TERMINATED, Seconds, exit_on_sigterm, variable
 from nodeagent.validation.plugin_state import Plugin
 from nodeagent.validation.validator import ValidationError, Validator
@@ -21,7 +23,8 @@ log = logging.getLogger(__name__)
 @click.command()
 @variable("COMPONENT", type=click.Choice(["plugin"]), default="plugin", help="What to validate.")
 @variable("NODE_NAME", required=True, help="The node to follow.")
-@variable("KUBECONFIG", help="Without one, the pod's service account is used.")
+@variable("KUBECONFIG", help="The kubeconfig. Without one, the pod's service account is used.")
+@request_options
 @variable("OUTPUT_DIR", default="/run/nvidia/validations", help="Where plugin-ready is written.")
 @variable("WAIT_SECONDS", type=Seconds(), default=150, help="How long to wait for a GPU resource.")
 @variable("WITH_WORKLOAD", type=bool, default=False, help="Also run vectorAdd in a pod with one GPU.")
@@ -35,6 +38,9 @@ def validate(
     component: str,
     node_name: str,
     kubeconfig: str | None,
+    as_user: str,
+    as_groups: tuple[str, ...],
+    request_timeout: float | None,
     output_dir: str,
     wait_seconds: float,
     with_workload: bool,
@@ -66,7 +72,8 @@ def validate(
             validator_runtime_class,
         )
 
-    validator = Validator(Client(kubeconfig), node_name)
+    client = Client(kubeconfig, acting=Impersonation(as_user, as_groups), limit=request_timeout)
+    validator = Validator(client, node_name)
     try:
         state = validator.wait_for_plugin(wait_seconds, needs_allocatable=with_workload)
         if workload and state.plugin is Plugin.READY:

@@ -295,7 +295,7 @@ def test_several_nodes_are_unpaused_with_one_plan_and_one_question(own_plane, op
     assert (result.exit_code, plugins()) == (0, ["true", "true", MIG_PAUSE, MIG_PAUSE])
     assert result.stdout.count("Write this to") == 1 and "Write this to 2 nodes?" in result.stdout
     assert (run("unpause", "--all", "--yes").exit_code, plugins()) == (0, ["true", "true", MIG_PAUSE, "true"])
-    assert "No GPU node matches" in run("unpause", "-l", "pool=typo").stdout
+    assert_one_line(run("unpause", "-l", "pool=typo"), "no GPU node matches the selector pool=typo")
     assert [run("unpause", *flags).exit_code for flags in ([], ["gpu-1", "--all"], ["-l", " "])] == [2, 2, 2]
 
 

@@ -62,7 +62,7 @@ def test_the_empty_list_of_a_kubectl_that_failed_is_no_clean_fleet():
 
 def test_a_selector_that_matches_nothing_says_so():
     result = gpuwarden("audit", "-f", "-", "-l", "pool=typo", stdin=AS_YAML)
-    assert "no GPU node or template matches the selector pool=typo" in result.stdout
+    assert_one_line(result, "no GPU node matches the selector pool=typo")
 
 
 def test_two_templates_of_one_name_are_both_checked(tmp_path):
