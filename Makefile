@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BENCHMARKS := $(patsubst dev/bench/bench_%.py,bench-%,$(wildcard dev/bench/bench_*.py))
 
-.PHONY: demo quick test e2e lint bench soak generate tools clean
+.PHONY: demo quick test e2e lint bench soak generate release tools clean
 .NOTPARALLEL:
 
 demo: tools
@@ -37,6 +37,10 @@ generate: $(READY)
 	$(BIN)/python -m dev.generate
 	$(BIN)/python -m dev.dashboard
 	$(BIN)/python -m dev.status_picture
+
+# IMAGE=REPOSITORY is the packaged chart's default image. TAG=vVERSION fails unless that is the version.
+release: tools
+	@$(BIN)/python -m dev.release $(if $(IMAGE),--image '$(IMAGE)') $(if $(TAG),--tag '$(TAG)')
 
 tools: $(READY)
 	@$(BIN)/python -m dev.tools

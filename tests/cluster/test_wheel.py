@@ -1,26 +1,21 @@
-import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
 
 from dev.pki import Pki
+from dev.release import build_wheel
 from dev.reviews import account_user, node_review
-from dev.tools import ROOT
 from dev.webhook import Webhook
 
 
 def test_the_wheel_serves_from_outside_the_checkout(tmp_path, monkeypatch):
-    source = shutil.copytree(
-        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info")
-    )
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, source], check=True)
-    shutil.rmtree(source)
+    wheel = build_wheel(tmp_path)
     monkeypatch.chdir(tmp_path)
     environment = tmp_path / "env"
     venv.create(environment)
     install = [sys.executable, "-m", "pip", "--python", environment / "bin/python", "install", "--no-deps"]
-    subprocess.run([*install, *tmp_path.glob("*.whl")], check=True)
+    subprocess.run([*install, wheel], check=True)
     # Borrows the dependencies. The checkout stays out of reach, as its editable hook is not run this way.
     (packages,) = environment.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))

@@ -26,7 +26,7 @@ caBundle: {{ $certificates.secret.caBundle | b64enc }}
 {{- define "gpuwarden.image" -}}
 {{- with .Values.image -}}
 {{- if not .repository -}}
-{{- fail (printf "image.repository is required, as no image is published. Build the Dockerfile, push it as REGISTRY/gpuwarden:%s, and pass --set image.repository=REGISTRY/gpuwarden" $.Chart.AppVersion) -}}
+{{- fail (printf "image.repository is required, as this copy of the chart names no image. Build the Dockerfile, push it as REGISTRY/gpuwarden:%s, and pass --set image.repository=REGISTRY/gpuwarden" $.Chart.AppVersion) -}}
 {{- end -}}
 {{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}
 {{- end -}}
