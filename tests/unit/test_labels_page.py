@@ -10,7 +10,8 @@ from gpuconfig.settings.controller import MODE_LABELS
 PACKAGES = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]["find"]
 # Not the audit log's keys, such as `guard.gpuwarden.dev/denied`, which are on no object.
 KEY = r"(?<![\w.])gpuwarden\.dev/[\w.-]*\w"
-TAINT = r'"(\w[\w.-]+/gpuwarden[\w.-]*)"'
+# A taint, or a label under another's prefix.
+OTHER_KEY = r"""["'](\w[\w-]*\.[\w.-]+/[\w.]*gpuwarden[\w.-]*)["']"""
 CONDITION = r'(?m)^\w*CONDITION = "(GPU\w+)"'
 KUBERNETES_LABELS = {"app.kubernetes.io/name", "app.kubernetes.io/component"}
 
@@ -23,7 +24,7 @@ def shipped_text():
 
 def test_the_page_and_the_source_have_the_same():
     source = shipped_text()
-    ours = {name for pattern in (KEY, TAINT, CONDITION) for name in re.findall(pattern, source)}
+    ours = {name for pattern in (KEY, OTHER_KEY, CONDITION) for name in re.findall(pattern, source)}
     first_cells = re.findall(r"(?m)^\| (.*?) \|", (ROOT / "docs/reference/labels.md").read_text())
     listed = {name for cell in first_cells for name in re.findall("`(.*?)`", cell)}
     assert listed - KUBERNETES_LABELS == ours | set(MODE_LABELS.values())
