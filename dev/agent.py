@@ -13,7 +13,7 @@ from dev.processes import Process, free_port
 from dev.tools import own_command
 from kubeio.objects import Json
 
-# All that the agent needs, as docs/agent.md lists it.
+# All that the agent needs, as docs/reference/rights.md lists it.
 AGENT_RULES: list[Json] = [
     {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]},
     {"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]},

@@ -231,7 +231,8 @@ agent:
 # Each feature has a mode. With `report` the controller only says what it would do, and `trial` holds it there.
 # See docs/how-it-works/controller.md.
 controller:
-  # Unless it is set, it follows `webhook.enabled`. Before you turn it off, undo what it did.
+  # Unless it is set, it follows `webhook.enabled`. After you turn it off, run
+  # `gpuwarden cleanup --controller-only`, as nothing else reopens the nodes that it has closed.
   enabled: null
   # Closes a node whose GPU has failed to new pods.
   quarantine:

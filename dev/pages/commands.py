@@ -13,7 +13,7 @@ from nodeagent.cli import SUBCOMMANDS
 _OPENING = """
 `gpuwarden` is the command for people and scripts, and also runs the webhook and the controller. It is
 installed as `kubectl-gpuwarden` too, so `kubectl gpuwarden` works. `gpuwarden-agent` is what runs on a GPU
-node. Both take `--version`, and each command takes `--help`.
+node. Both take `--version`, and each command takes `-h`.
 """
 
 

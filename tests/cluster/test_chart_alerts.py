@@ -102,5 +102,5 @@ def test_the_alert_for_a_failed_gpu_links_to_the_runbook():
 
 
 def test_every_alert_is_documented():
-    page = (ROOT / "docs/monitoring.md").read_text()
+    page = (ROOT / "docs/guides/monitoring.md").read_text()
     assert [each["alert"] for each in rules() if f"`{each['alert']}`" not in page] == []

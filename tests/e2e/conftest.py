@@ -44,7 +44,7 @@ def run(setting, *arguments):
     try:
         subprocess.run(command, check=True, env={**os.environ, "KUBECONFIG": KUBECONFIG})
     except FileNotFoundError:
-        pytest.exit(f"{command[0]} is not installed; see the E2E_ variables in docs/install.md", 2)
+        pytest.exit(f"{command[0]} is not installed; see the E2E_ variables in docs/development.md", 2)
 
 
 @pytest.fixture(scope="session")
