@@ -3,11 +3,14 @@ BIN := .venv/bin
 READY := .venv/.installed
 BENCHMARKS := $(patsubst dev/bench/bench_%.py,bench-%,$(wildcard dev/bench/bench_*.py))
 
-.PHONY: demo quick test e2e lint bench soak generate release tools clean
+.PHONY: demo playground quick test e2e lint bench soak generate release tools clean
 .NOTPARALLEL:
 
 demo: tools
 	@$(BIN)/python -m dev.demo
+
+playground: tools
+	@$(BIN)/python -m dev.playground
 
 quick: lint
 	$(BIN)/pytest tests/unit -n 2 --dist worksteal $(ARGS)
