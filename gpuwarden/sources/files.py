@@ -8,6 +8,8 @@ from gpuconfig.configmaps import offer_of
 from gpuwarden.objects.kinds import CONFIG_MAPS, NODES, RESOURCES, TEMPLATES, Resource, Source
 from gpuwarden.objects.pool_template import node_labels_in, required_values
 from gpuwarden.objects.selectors import parse_selector
+from gpuwarden.sources.snapshot.format import Snapshot, is_snapshot, name_of, snapshot_in
+from gpuwarden.sources.snapshot.replay import SnapshotSource
 from kubeio.documents import DocumentError, load_documents, read_limited
 from kubeio.logs import shorten
 from kubeio.objects import Json, dig, mapping
@@ -28,6 +30,9 @@ class SavedSource(Source):
         self._name = name
         self._objects: dict[Resource, dict[object, Json]] = {}
         self._unread: set[str] = set()
+        self._documents = 0
+        self.snapshot: SnapshotSource | None = None
+        """It stands in for this source, if the input is one."""
         self.cut_short: set[str] = set()
         """The kinds of which the input holds a first page, and no last one."""
 
@@ -38,7 +43,13 @@ class SavedSource(Source):
         if not documents:
             raise DocumentError(f"empty; {_EXPECTED}")
         for document in documents:
-            self._add(document, None)
+            self._documents += 1
+            if self.snapshot or (is_snapshot(document) and self._documents > 1):
+                raise DocumentError("a snapshot must be the only input")
+            if is_snapshot(document):
+                self.snapshot = SnapshotSource(_checked(snapshot_in(document)))
+            else:
+                self._add(document, None)
 
     def why_no_fleet(self) -> str:
         """Empty if it holds a node, a template, or a ConfigMap of MIG layouts or device plugin configs."""
@@ -116,6 +127,16 @@ class SavedSource(Source):
 
     def named(self, resource: Resource, name: str) -> Json | None:
         return next((each for each in self.items(resource) if dig(each, "metadata", "name") == name), None)
+
+
+def _checked(snapshot: Snapshot) -> Snapshot:
+    """A person may have edited it before sharing it."""
+    labelled = {name_of(each): each for each in (NODES, *TEMPLATES)}
+    found = [(labelled.get(saved.query.resource), item) for saved in snapshot.lists for item in saved.items]
+    for resource, item in (*found, *((NODES, each) for each in snapshot.relabelled.values() if each)):
+        if resource:
+            _check_labelled(resource, dig(item, "metadata", "name"), item)
+    return snapshot
 
 
 def _check_labelled(resource: Resource, name: Any, document: Json) -> None:

@@ -15,6 +15,8 @@ from gpuwarden.sources.find_installation import Installation
 from kubeio.documents import DocumentError, load_document
 from kubeio.objects import Json, dig, mapping
 
+CONFIG_ANNOTATION = "gpuwarden.dev/config"
+
 
 @dataclass(frozen=True)
 class Installed:
@@ -77,7 +79,7 @@ def _pools_in(config: object) -> Sequence[DeclaredPool]:
 
 def config_of(deployment: Json) -> object:
     """What the chart gives the pods of the controller or the webhook. None if it cannot be read."""
-    text = dig(deployment, "spec", "template", "metadata", "annotations", "gpuwarden.dev/config")
+    text = dig(deployment, "spec", "template", "metadata", "annotations", CONFIG_ANNOTATION)
     with suppress(DocumentError):
         return load_document(str(text).encode())
     return None

@@ -17,7 +17,7 @@ OURS = "app.kubernetes.io/name=gpuwarden"
 _OF_A_RELEASE = f"{OURS},app.kubernetes.io/component!=test"
 _ADMISSION = "admissionregistration.k8s.io"
 # The bindings come first, because they outlast the emergency switch.
-_WITNESSES = (
+WITNESSES = (
     Resource("ClusterRoleBinding", "clusterrolebindings", "rbac.authorization.k8s.io"),
     Resource("MutatingWebhookConfiguration", "mutatingwebhookconfigurations", _ADMISSION),
     Resource("ValidatingWebhookConfiguration", "validatingwebhookconfigurations", _ADMISSION),
@@ -53,7 +53,7 @@ class Installation:
         if self._given:
             return [self._given], False
         was_refused = False
-        for resource in _WITNESSES:
+        for resource in WITNESSES:
             try:
                 witnesses = list(self.source.items(resource, labels=_OF_A_RELEASE))
             except ApiError as error:

@@ -19,13 +19,13 @@ from webhook.inject.claims import finder_among
 from webhook.inject.preflight import OPTED_IN, PREFLIGHT_KEY
 from webhook.inject.quantity import QuantityError
 
-_WEBHOOKS_CONFIG = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=webhook"
+WEBHOOKS_CONFIG = "app.kubernetes.io/name=gpuwarden,app.kubernetes.io/component=webhook"
 
 
 def read_injection_facts(
     lists: Lists, installation: Installation, given: Config, operator_namespace: str | None
 ) -> InjectionFacts:
-    source, config = lists.source, _webhooks_config(installation, given)
+    source, config = lists.source, webhooks_config(installation, given)
     opted_in: list[str] = []
     limit_ranges: dict[str, list[Bounds]] = {}
     with lists.if_allowed("preflight"):
@@ -68,12 +68,12 @@ def _claims(lists: Lists) -> Iterator[Json]:
                 yield {"kind": resource.kind, "metadata": item.get("metadata"), "spec": item.get("spec")}
 
 
-def _webhooks_config(installation: Installation, given: Config) -> Config | None:
+def webhooks_config(installation: Installation, given: Config) -> Config | None:
     """`--config` if it has an `injection` section, or else the one that the chart installed."""
     if "injection" in given.model_fields_set:
         return given
     with suppress(ApiError, DocumentError, ValidationError):
-        maps = installation.items(kinds.CONFIG_MAPS, _WEBHOOKS_CONFIG)
+        maps = installation.items(kinds.CONFIG_MAPS, WEBHOOKS_CONFIG)
         texts = {text for each in maps if isinstance(text := dig(each, "data", "config.yaml"), str)}
         if len(texts) == 1:
             return Config.model_validate(load_document(texts.pop().encode(errors="replace")))

@@ -19,6 +19,7 @@ from gpuwarden.objects.scheduling.gpu_requests import GpuHolder
 from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.jobs import MOST_NODES_ASKED_SINGLY
 from gpuwarden.sources.reader import FleetReader, NoSuchNodeError
+from gpuwarden.sources.snapshot.replay import SnapshotSource
 from kubeio.errors import ApiError
 from kubeio.logs import named, shorten
 from kubeio.objects import Json, dig, listed
@@ -35,6 +36,11 @@ class PodReader:
 
     def case(self, name: str, namespace: str | None) -> PodCase:
         """Only files can do without a namespace."""
+        if isinstance(self._source, SnapshotSource):
+            raise NoSuchPodError(
+                "a snapshot holds too little of a pod to explain it; run `gpuwarden explain pod/NAME` on the "
+                "cluster, or explain the pod's node"
+            )
         pod = self._pod(name, namespace)
         namespace = str(dig(pod, "metadata", "namespace") or namespace or "default")
         case = PodCase(pod, namespace, name, self._cures, self._source.is_live)

@@ -38,6 +38,7 @@ from gpuwarden.sources.gather import gather
 from gpuwarden.sources.injection_facts import read_injection_facts
 from gpuwarden.sources.jobs import JobReader
 from gpuwarden.sources.lists import Lists
+from gpuwarden.sources.snapshot.replay import SnapshotSource
 from kubeio.errors import ApiError
 from kubeio.objects import Json, dig, listed, moment
 
@@ -61,6 +62,10 @@ class FleetReader:
         reads_logs: bool = False,
     ) -> None:
         """`flags` point a cure at the same cluster."""
+        if isinstance(source, SnapshotSource):
+            given_namespace = given_namespace or source.snapshot.operator_namespace
+            own_namespace = own_namespace or source.snapshot.own_namespace
+            reads_logs = reads_logs and source.snapshot.logs is not None
         self.source, self.lists, self._config, self._flags = source, Lists(source, config), config, flags
         self._reads_logs, self._jobs = reads_logs, JobReader(self.lists)
         self.installation = Installation(source, own_namespace)
@@ -172,6 +177,8 @@ class FleetReader:
 
     def _clock(self) -> Clock:
         """A file is judged as of when it was saved, which the kubelets' heartbeats tell."""
+        if isinstance(self.source, SnapshotSource):
+            return Clock(self.source.snapshot.taken_at)
         saved = () if self.source.is_live else self.source.items(NODES)
         conditions = (each for node in saved for each in listed(node, "status", "conditions"))
         # The last heartbeat of a node that has fallen silent tells only when it died.
@@ -297,8 +304,10 @@ class FleetReader:
             if any(hold.is_abandoned for hold in view.holds)
             or any(not link.pod for link in view.chain.broken)
         }
-        if self._jobs.asks_singly(list(before)) or not before:
-            items: Iterator[Json] = filter(None, (self.source.named(NODES, name) for name in before))
+        if isinstance(self.source, SnapshotSource):
+            items: Iterator[Json] = filter(None, map(self.source.node_later, before))
+        elif self._jobs.asks_singly(list(before)) or not before:
+            items = filter(None, (self.source.named(NODES, name) for name in before))
         else:
             items = self.lists.items(NODES, labels=fleet.selector)
         again = {

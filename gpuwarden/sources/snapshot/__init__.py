@@ -1,0 +1,1 @@
+"""What the fleet's commands read of a cluster, saved to a file and read back."""
