@@ -20,6 +20,7 @@ SUBCOMMANDS = {
     "report": "gpuwarden.commands.report:report",
     "rollout": "gpuwarden.commands.rollout:rollout",
     "serve": "gpuwarden.commands.serve:serve",
+    "snapshot": "gpuwarden.commands.snapshot:snapshot",
     "status": "gpuwarden.commands.fleet:status",
     "unpause": "gpuwarden.commands.unpause:unpause",
 }

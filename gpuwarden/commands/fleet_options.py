@@ -74,7 +74,8 @@ _files_option = click.option(
     "files",
     multiple=True,
     type=click.Path(allow_dash=True, readable=False),
-    help="Read the output of `kubectl get -o json|yaml` in place of a cluster. `-` is stdin. Repeatable.",
+    help="Read a snapshot, or the output of `kubectl get -o json|yaml`, in place of a cluster. `-` is stdin. "
+    "Repeatable.",
 )
 selector_option = click.option(
     "-l",
@@ -157,7 +158,7 @@ def _open_source(files: Sequence[str], target: ClusterTarget) -> Source:
         raise CommandError(f"{place}: {error.strerror}", COULD_NOT_LOOK) from error
     except DocumentError as error:
         raise CommandError(f"{place}: {error}", COULD_NOT_LOOK) from error
-    return source
+    return source.snapshot or source
 
 
 def read_fleet(
