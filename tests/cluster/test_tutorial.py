@@ -38,11 +38,11 @@ def shows(shown, printed):
 
 
 @contextmanager
-def playground(tmp_path):
+def playground(folder):
     """Yields a function that runs a command in the reader's second terminal."""
-    (scratch := tmp_path / "t").mkdir()
-    (home := tmp_path / "home").mkdir()
-    process = Process([sys.executable, "-m", "dev.playground"], tmp_path / "log", {"TMPDIR": str(scratch)})
+    (scratch := folder / "t").mkdir()
+    (home := folder / "home").mkdir()
+    process = Process([sys.executable, "-m", "dev.playground"], folder / "log", {"TMPDIR": str(scratch)})
 
     def run(command):
         pasted = re.findall("(?m)^(?:cd|export) .*", process.output())
@@ -75,10 +75,11 @@ def test_the_page_is_compared_line_by_line():
     assert not shows("...\nb\n...\na\n", "a\nb\n")
 
 
-def test_a_reader_sees_what_the_page_shows_and_nothing_is_left_behind(tmp_path):
+def test_a_reader_sees_what_the_page_shows_and_nothing_is_left_behind(tmp_path_factory):
     walk = list(steps())
     assert len(walk) == PAGE.count("\n$ ") > 20
-    with playground(tmp_path) as run:
+    # A short name, since the path of a socket is limited.
+    with playground(tmp_path_factory.mktemp("walk")) as run:
         for command, shown in walk:
             deadline = time.monotonic() + (120 if REPEATABLE.match(command) else 0)
             while not shows(shown, (done := run(command)).stdout):
