@@ -10,7 +10,7 @@ import math
 import random
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from enum import StrEnum
 from typing import Any, Self
@@ -26,6 +26,7 @@ from kubeio.objects import Json
 from kubeio.paging import walk
 
 Params = Mapping[str, str | int]
+Decode = Callable[[bytes | bytearray], Json | None]
 
 JSON = "application/json"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -117,26 +118,40 @@ class Client:
         limit: int = 250,
         accept: str = JSON,
         snapshot: bool = False,
+        lean: Decode | None = None,
     ) -> Iterator[Json]:
         """Pages of up to `limit` objects, and of fewer where the objects are large.
 
         The server forgets a list's version after some minutes. The list then goes on from the same name in
         the present state, so no object comes twice, and none is missed that existed throughout. A caller
         that needs every page from one version sets `snapshot`, and gets the server's 410 instead.
+
+        `lean` is for a long list: see `kubeio/lean.py`. The next page is then asked for ahead, and the server
+        gives up on it after a minute, so do nothing slow between two items.
         """
 
-        def fetch(paging: Params, most_bytes: float) -> tuple[Json, int] | None:
+        def ask(paging: Params) -> urllib3.BaseHTTPResponse:
             query = {**(params or {}), **paging}
-            response = self.request("GET", path, params=query, headers={"Accept": accept}, stream=True)
+            return self.request("GET", path, params=query, headers={"Accept": accept}, stream=True)
+
+        def read(response: urllib3.BaseHTTPResponse, most_bytes: float) -> tuple[Json, int] | None:
             data = bytearray()
             with closing(response), self._one_line_errors(f"GET {path}"):
                 for piece in response.stream(2**18, decode_content=True):
                     data += piece
                     if len(data) > most_bytes:
                         return None
-            return self._object(data, f"GET {path}"), len(data)
+            return self._object(data, f"GET {path}", lean), len(data)
 
-        return walk(fetch, limit, snapshot=snapshot)
+        return walk(ask, read, limit, snapshot=snapshot, asks_ahead=lean is not None)
+
+    def cached_list(
+        self, path: str, params: Params, *, accept: str = JSON, lean: Decode | None = None
+    ) -> Json:
+        """From the server's cache, which is quick, may lag, and has no pages."""
+        query = {**params, "resourceVersion": "0"}
+        data = self.request("GET", path, params=query, headers={"Accept": accept}).data
+        return self._object(data, f"GET {path}", lean)
 
     def items(self, path: str, params: Params | None = None, *, accept: str = JSON) -> Iterator[Json]:
         for page in self.pages(path, params, accept=accept):
@@ -242,8 +257,8 @@ class Client:
     def _json(self, method: str, path: str, **options: Any) -> Json:
         return self._object(self.request(method, path, **options).data, f"{method} {path}")
 
-    def _object(self, data: bytes | bytearray, name: str) -> Json:
-        if (answer := json_object(data)) is None:
+    def _object(self, data: bytes | bytearray, name: str, decode: Decode | None = None) -> Json:
+        if (answer := (decode or json_object)(data)) is None:
             raise UnreachableError(
                 f"{self.host} did not answer with a JSON object; is it an API server? ({name})"
             )

@@ -7,8 +7,12 @@ import logging
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 def end_process() -> None:
@@ -31,3 +35,17 @@ def supervise(
     thread = threading.Thread(target=run, name=name, daemon=True)
     thread.start()
     return thread
+
+
+def begun(call: Callable[[], T]) -> Callable[[], T]:
+    """Starts one call, and returns what waits for its result. An executor's thread would hold up Ctrl-C."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future.result

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
 from kubeio.answers import failure, json_object
-from kubeio.client import JSON, METADATA, METADATA_LIST, Client, Params
+from kubeio.client import JSON, METADATA, METADATA_LIST, Client, Decode, Params
 from kubeio.errors import ApiError, CutOffError, KubeError, UnreachableError
 from kubeio.logs import shorten
 from kubeio.objects import Json
@@ -112,6 +112,7 @@ def list_and_watch(
     renew_after: float = RENEW_AFTER,
     spread: float = 0.0,
     keep: Keep = lambda item: item,
+    lean: Decode | None = None,
 ) -> Iterator[Event]:
     """Never ends and never raises: a failure is an `Interrupted`, then a backoff, then a new list.
 
@@ -126,7 +127,7 @@ def list_and_watch(
     while True:
         try:
             sieve = _Sieve(path, keep)
-            version = yield from _list(client, path, selectors, metadata_only, sieve)
+            version = yield from _list(client, path, selectors, metadata_only, sieve, lean)
             while True:
                 seconds = max(1, round(renew_after * random.uniform(0.75, 1)))
                 started = time.monotonic()
@@ -148,11 +149,12 @@ def list_and_watch(
 
 
 def _list(
-    client: Client, path: str, selectors: Params, metadata_only: bool, sieve: _Sieve
+    client: Client, path: str, selectors: Params, metadata_only: bool, sieve: _Sieve, lean: Decode | None
 ) -> Generator[Event, None, str]:
     """Returns the version to watch from."""
     items: list[Json] = []
-    for page in client.pages(path, selectors, accept=METADATA_LIST if metadata_only else JSON, snapshot=True):
+    accept = METADATA_LIST if metadata_only else JSON
+    for page in client.pages(path, selectors, accept=accept, snapshot=True, lean=lean):
         try:
             version: str = page["metadata"]["resourceVersion"]
             items += (kept for item in page.pop("items") or () if (kept := sieve.kept(item)) is not None)

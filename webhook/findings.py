@@ -10,6 +10,8 @@ from webhook.review import Change
 
 PatchOperation = dict[str, Any]
 
+_STRENGTH = {outcome: place for place, outcome in enumerate(Outcome)}
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -50,8 +52,11 @@ class Verdict:
 
     @property
     def outcome(self) -> Outcome:
-        outcomes = {ruling.outcome for ruling in self.rulings}
-        return next((outcome for outcome in reversed(Outcome) if outcome in outcomes), Outcome.ALLOWED)
+        strongest = Outcome.ALLOWED
+        for ruling in self.rulings:
+            if _STRENGTH[ruling.outcome] > _STRENGTH[strongest]:
+                strongest = ruling.outcome
+        return strongest
 
     def having(self, *outcomes: Outcome) -> list[Ruling]:
         return [ruling for ruling in self.rulings if ruling.outcome in outcomes]

@@ -172,7 +172,7 @@ class ModelController:
     def _write(self, act: Act) -> bool:
         pool, name = self.pool, act.node.name
         is_overtaken = pool.node(name)["metadata"]["resourceVersion"] != act.node.version
-        if is_overtaken or (act.needs_empty and pool.jobs_on(name)):
+        if is_overtaken or (act.holds_among and pool.jobs_on(name)):
             return False
         if act.is_delete:
             pool.remove_operand(act.target.path.rpartition("/")[2])

@@ -83,8 +83,9 @@ def _invalid_mig(view: NodeView) -> Iterator[AuditFinding]:
 
 
 def _leftovers(view: NodeView) -> Iterator[AuditFinding]:
-    left = [key for key in view.node.starting_labels if not is_chosen(view.labels[key])]
-    if view.labels.get(keys.GPU_PRESENT) == "false" and left:
+    if view.labels.get(keys.GPU_PRESENT) != "false":
+        return
+    if left := [key for key in view.node.starting_labels if not is_chosen(view.labels[key])]:
         operands = ", ".join(key.removeprefix(keys.DEPLOY_PREFIX) for key in left)
         message = f'{keys.GPU_PRESENT} is "false", but deploy labels are left for {operands}: remove them'
         command = view.cures.relabel(view.name, dict.fromkeys(left))

@@ -45,9 +45,13 @@ def injections(fleet: Fleet) -> Findings:
     is_installed = fleet.injections.config is not None or any(
         INJECTED_ANNOTATION.encode() in shape.json for shape in shapes
     )
+    if is_installed and any(pod.is_sketch for pod in fleet.injections.pods):
+        yield NotChecked(
+            "the injections of operands that run well", "`gpuwarden audit` reads every pod whole"
+        )
     for pod in fleet.injections.pods:
         # A manifest without a namespace is no pod yet.
-        is_active = pod.namespace and not (pod.is_terminating or pod.has_ended)
+        is_active = pod.namespace and not (pod.is_terminating or pod.has_ended or pod.is_sketch)
         if is_active and (not fleet.selector or pod.node in nodes):
             try:
                 found = drift_of(pod.namespace, pod.shape)

@@ -63,7 +63,7 @@ def status(by: str, watch: bool, new_reader: Callable[[], FleetReader], selector
 
     def look() -> Json:
         reader = new_reader()
-        return status_of(audit_of(read_fleet(reader, selector)), by)
+        return status_of(audit_of(read_fleet(reader, selector, is_quick=True)), by)
 
     show(look, print_status, output, watch, _BETWEEN_LOOKS)
 

@@ -9,6 +9,7 @@ from typing import IO, Any
 import click
 
 from gpuconfig.settings.config import Config
+from gpuwarden.audit.doubts import doubts_about
 from gpuwarden.commands.options import checked_name, config_option, own_namespace_option
 from gpuwarden.commands.progress import progress_line
 from gpuwarden.fleet.fleet import Fleet
@@ -162,16 +163,21 @@ def _open_source(files: Sequence[str], target: ClusterTarget) -> Source:
 
 
 def read_fleet(
-    reader: FleetReader, selector: str = "", node: str | None = None, *, for_audit: bool = True
+    reader: FleetReader,
+    selector: str = "",
+    node: str | None = None,
+    *,
+    for_audit: bool = True,
+    is_quick: bool = False,
 ) -> Fleet:
-    """With `node`, a fleet of that one."""
+    """With `node`, a fleet of that one. `is_quick` is for a command that only shows what it finds."""
     if isinstance(reader.source, SavedSource) and (problem := reader.source.why_no_fleet()):
         raise CommandError(problem, COULD_NOT_LOOK)
     with progress_line() as show:
         reader.lists.progress = lambda plural, count: show("Read", count, plural)
         try:
             if node is None:
-                fleet = reader.fleet(selector, for_audit=for_audit)
+                fleet = reader.fleet(selector, for_audit=for_audit, doubts=doubts_about if is_quick else None)
             else:
                 fleet = reader.node(node.removeprefix("node/"), for_audit=for_audit)
         except NoSuchNodeError as error:

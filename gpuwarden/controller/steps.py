@@ -67,8 +67,6 @@ class Act:
     holds_with: Callable[[Sequence[OperandPod]], bool] | None = None
     """If it rests on the node's operands: whether it still stands with these, read just before the write."""
     if_over_budget: Note | None = None
-    needs_empty: bool = False
-    """Just before the write, a full read of the node's pods must show no GPU job."""
     is_delete: bool = False
     """The object `elsewhere` is deleted, and not patched."""
     is_status: bool = False

@@ -11,6 +11,7 @@ from gpuwarden.controller.cache import Cache
 from gpuwarden.controller.recording.changes import Changes, failure_in
 from gpuwarden.controller.steps import Now
 from gpuwarden.objects.kinds import AGENTS, CONFIG_MAPS, DAEMON_SETS, NODES, PODS, POLICIES, SLICES, Resource
+from gpuwarden.objects.lean_kinds import LEAN_DECODERS
 from gpuwarden.objects.pod import AGENT_SELECTOR
 from gpuwarden.objects.records import record_of
 from kubeio.client import Client
@@ -95,7 +96,8 @@ class Watches:
                 yield Listed([])
                 time.sleep(_LOOK_AGAIN_AFTER)
                 continue
-            for event in list_and_watch(self._client, path, _SELECTORS.get(resource), keep=keep):
+            selectors, lean = _SELECTORS.get(resource), LEAN_DECODERS.get(resource)
+            for event in list_and_watch(self._client, path, selectors, keep=keep, lean=lean):
                 yield event
                 if resource in _OPTIONAL and _status(event) == 404:
                     break

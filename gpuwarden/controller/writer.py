@@ -13,8 +13,7 @@ from gpuconfig.settings.config import Config
 from gpuwarden.controller.steps import Act
 from gpuwarden.objects.kinds import PODS
 from gpuwarden.objects.pod import OperandPod
-from gpuwarden.rollout.moves import jobs_among
-from gpuwarden.sources.node_in_full import occupants_of, read_in_full
+from gpuwarden.sources.node_in_full import read_in_full
 from kubeio.client import Client, PatchType
 from kubeio.errors import ApiError, KubeError
 from kubeio.objects import Json
@@ -110,8 +109,6 @@ class PlanWriter:
 
     def _is_still_proven(self, act: Act) -> bool:
         """The node's lock does not cover its pods, and their watch may lag, so they are read again."""
-        if act.needs_empty and jobs_among(occupants_of(self._client, act.node.name)):
-            return False
         if act.holds_among:
             found = read_in_full(self._reader, act.node.name)
             if not (found and found.node.version == act.node.version and act.holds_among(found.occupants)):

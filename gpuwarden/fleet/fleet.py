@@ -35,6 +35,13 @@ class NotChecked(NamedTuple):
         return f"{self.what}: {self.why}"
 
 
+class Doubts(NamedTuple):
+    """The nodes and the operands whose pods must be read whole, where some are only sketched."""
+
+    nodes: Collection[str]
+    operands: Collection[str]
+
+
 class NodeView(NodeFacts):
     """The one answer to "does this node work?", for every command and for the controller."""
 

@@ -177,9 +177,11 @@ def trace(
     fresh = {
         pod.part
         for pod in pods
-        if pod.part and (pod.operand or pod.part in NEEDS) and _is_on_the_move(pod, clock)
+        if _is_on_the_move(pod, clock) and pod.part and (pod.operand or pod.part in NEEDS)
     }
-    stalled = {link.operand: link for name in NEEDS if (link := _stalled(name, node, pods, expected))}
+    unwell = {*expected, *(pod.part for pod in pods if pod.trouble)}
+    links = (_stalled(name, node, pods, expected) for name in NEEDS if name in unwell)
+    stalled = {link.operand: link for link in links if link}
     first_links = []
     for link in stalled.values():
         if first := _first_link(link, stalled):

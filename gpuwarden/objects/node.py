@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -18,27 +18,21 @@ from gpulabels.agent import (
 )
 from gpulabels.controller import STARTUP_TAINT, WAS_CORDONED_ANNOTATION, cordon_owners
 from gpulabels.keys import (
-    CC_MODE,
     GPU_PRESENT,
     GPU_PRODUCT,
-    MIG_CONFIG,
     NVIDIA_PREFIX,
-    PLUGIN_CONFIG,
     UPGRADE_STATE,
-    VGPU_CONFIG,
-    WORKLOAD_CONFIG,
     Labels,
     is_deploy_key,
 )
-from gpulabels.managers import MANAGERS, OPERATORS_FIELD_MANAGER
 from gpulabels.operands import ALL_OPERANDS
 from gpulabels.repair import REPAIR_CONDITION
 from gpulabels.resources import device_count, is_gpu_resource, may_be_gpu_resource
-from gpulabels.rollout import ROLLED_KEYS
 from gpulabels.upgrade import STATES_UNDER_WAY
 from gpuwarden.objects.alarms import Alarm
 from gpuwarden.objects.clouds import has_gpus_by_cloud
 from gpuwarden.objects.inventory import uuids_in
+from gpuwarden.objects.label_writes import label_writes_in
 from gpuwarden.objects.taints import CORDON, Taint
 from kubeio.objects import NODES, Json, dig, listed, mapping, moment
 
@@ -46,11 +40,8 @@ SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
 
 # A display controller of NVIDIA's, in any of the spellings that NFD can be configured to give it.
 _NFD_GPU = re.compile(r"feature\.node\.kubernetes\.io/pci-(03(0[02])?_)?10de(_\w+)?\.present")
-_NVIDIAS_PROGRAMS = {OPERATORS_FIELD_MANAGER, *(each.field_manager for each in MANAGERS.values())}
 _DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
 _OLD_DRIVER_VERSION = tuple(f"nvidia.com/cuda.driver.{part}" for part in ("major", "minor", "rev"))
-_REQUEST_FIELDS = {f"f:{key}" for key in (MIG_CONFIG, PLUGIN_CONFIG, VGPU_CONFIG, CC_MODE, WORKLOAD_CONFIG)}
-_STATE_FIELDS = {f"f:{each.state_key}" for each in MANAGERS.values()}
 _KEPT_ANNOTATIONS = ("gpuwarden.dev/", NVIDIA_PREFIX)
 _LARGE_ANNOTATIONS = (INVENTORY_ANNOTATION, OWNED_LABELS_ANNOTATION)
 
@@ -131,7 +122,8 @@ class Node:
     @classmethod
     def of(cls, node: Json) -> Self:
         metadata = node["metadata"]
-        labels = {sys.intern(key): sys.intern(value) for key, value in mapping(metadata, "labels").items()}
+        given, writes = mapping(metadata, "labels"), label_writes_in(listed(metadata, "managedFields"))
+        labels = dict(zip(map(sys.intern, given), map(sys.intern, given.values()), strict=True))
         conditions = {
             each["type"]: Condition.of(each)
             for each in listed(node, "status", "conditions")
@@ -147,7 +139,7 @@ class Node:
         return cls(
             metadata["name"],
             str(metadata.get("resourceVersion", "")),
-            {key: value for key, value in labels.items() if key.startswith(NVIDIA_PREFIX)},
+            {key: labels[key] for key in _nvidias(tuple(labels))},
             conditions,
             str(metadata.get("uid", "")),
             labels,
@@ -165,17 +157,18 @@ class Node:
             None if allocatable is None else _gpu_resources(allocatable),
             tuple(taints),
             tuple(sorted(cordon_owners(listed(metadata, "managedFields")))),
-            _shared(tuple(_nvidias_labels(listed(metadata, "managedFields")))),
+            writes.by_nvidias_programs,
             _system(node.get("status")),
             tuple(filter(None, map(Alarm.of, others))),
             bool(metadata.get("deletionTimestamp")),
-            *_label_times(listed(metadata, "managedFields")),
+            writes.asked_at,
+            writes.switched_at,
             gpu_uuids=uuids_in(mapping(metadata, "annotations").get(INVENTORY_ANNOTATION)),
             boot_id=str(dig(node, "status", "nodeInfo", "bootID") or ""),
             wants_repair=any(
                 dig(each, "type") == REPAIR_CONDITION for each in listed(node, "status", "conditions")
             ),
-            config_setters=_shared(tuple(_config_setters(listed(metadata, "managedFields")))),
+            config_setters=writes.config_setters,
         )
 
     @property
@@ -266,35 +259,10 @@ def _system(status: Any) -> System:
 _shared_system = lru_cache(maxsize=256)(System)
 
 
-def _label_times(entries: list[Any]) -> tuple[datetime | None, datetime | None]:
-    asked, switched = [], []
-    for entry in entries:
-        fields = mapping(entry, "fieldsV1", "f:metadata", "f:labels")
-        if fields and not dig(entry, "subresource") and (time := moment(entry, "time")):
-            if not _REQUEST_FIELDS.isdisjoint(fields):
-                asked.append(time)
-            if any(key in _STATE_FIELDS or is_deploy_key(str(key)[2:]) for key in fields):
-                switched.append(time)
-    return max(asked, default=None), max(switched, default=None)
-
-
-def _config_setters(entries: list[Any]) -> Iterator[tuple[str, str]]:
-    for entry in entries:
-        if fields := mapping(entry, "fieldsV1", "f:metadata", "f:labels"):
-            yield from ((key, str(dig(entry, "manager"))) for key in ROLLED_KEYS if f"f:{key}" in fields)
-
-
-def _nvidias_labels(entries: list[Any]) -> Iterator[tuple[str, str]]:
-    for entry in entries:
-        if (manager := str(dig(entry, "manager"))) in _NVIDIAS_PROGRAMS:
-            fields = map(str, mapping(entry, "fieldsV1", "f:metadata", "f:labels"))
-            yield from ((key[2:], manager) for key in fields if key.startswith(NVIDIA_PREFIX, 2))
-
-
 @lru_cache(maxsize=256)
-def _shared(pairs: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
-    """Most nodes have the same."""
-    return dict(pairs)
+def _nvidias(keys: tuple[str, ...]) -> list[str]:
+    """Most nodes have the same keys."""
+    return [key for key in keys if key.startswith(NVIDIA_PREFIX)]
 
 
 def _gpu_resources(resources: Any) -> dict[str, int]:

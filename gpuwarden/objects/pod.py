@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
+import msgspec
+
 from gpuconfig.gpu_pods import Allocator, allocator_of
 from gpuconfig.settings.injection import PREFLIGHT_CONTAINER
 from gpuconfig.writers import PAUSE_OF, WriterTable
@@ -30,9 +32,11 @@ REQUIRED_TERMS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class OperandPod:
-    """Any pod of a namespace that holds operands, or that asks for preflight."""
+class OperandPod(msgspec.Struct, frozen=True, gc=False):
+    """Any pod of a namespace that holds operands, or that asks for preflight.
+
+    A struct is made in a tenth of a frozen dataclass's time.
+    """
 
     name: str
     phase: str
@@ -60,6 +64,8 @@ class OperandPod:
     """Of a part of the GPU stack that is no operand."""
     domain: str = ""
     """The UID of an IMEX daemon's ComputeDomain."""
+    is_sketch: bool = False
+    """Only its row of a table was read: see `sources/pod_sketches.py`."""
 
     @classmethod
     def of(cls, pod: Json, writers: WriterTable) -> Self:
@@ -89,6 +95,11 @@ class OperandPod:
             ready_since_of(pod),
             None if operand else role_of(name, spec),
             str(dig(metadata, "labels", DOMAIN_LABEL) or ""),
+        )
+
+    def as_sketch_of(self, name: str, node: str) -> Self:
+        return msgspec.structs.replace(
+            self, name=name, node=sys.intern(node), created=None, ready_since=None, is_sketch=True
         )
 
     @property

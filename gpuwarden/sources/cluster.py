@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from gpuwarden.objects.kinds import PODS, Resource, Source
+from gpuwarden.objects.lean_kinds import LEAN_DECODERS
+from gpuwarden.objects.pod_row import PodRow, rows_in
 from kubeio.client import Client, Params
 from kubeio.errors import ApiError, UnreachableError
 from kubeio.objects import Json
@@ -11,13 +13,16 @@ from kubeio.objects import Json
 LOG_LINES = 200
 _MOST_LOG_BYTES = 256 * 2**10
 _LOG_SECONDS = 5
+# One on each node of the largest cluster, which is some 60 MiB.
+_MOST_PODS_IN_ONE_ANSWER = 5000
+_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 
 
 class ClusterSource(Source):
     is_live = True
 
     def __init__(self, client: Client, *, may_lag: bool = False) -> None:
-        """With `may_lag`, a list of one node's objects comes from the API server's cache.
+        """With `may_lag`, a short list of pods or of one node's objects comes from the API server's cache.
 
         Without that, the server may read every pod of the cluster from etcd to find a dozen.
         """
@@ -27,13 +32,13 @@ class ClusterSource(Source):
     def items(
         self, resource: Resource, namespace: str | None = None, *, labels: str = "", fields: str = ""
     ) -> Iterator[Json]:
-        query = {name: each for name, each in (("labelSelector", labels), ("fieldSelector", fields)) if each}
+        query, lean = _query(labels, fields), LEAN_DECODERS.get(resource)
         for version in resource.versions:
             path = resource.path(version, namespace)
             try:
-                is_cached = self._may_lag and "spec.nodeName=" in fields
-                pages = [self.client.get(path, query | {"resourceVersion": "0"})] if is_cached else None
-                for page in pages or self.client.pages(path, query):
+                is_cached = self._may_lag and self._is_short(resource, namespace, labels, fields)
+                pages = [self.client.cached_list(path, query, lean=lean)] if is_cached else None
+                for page in pages or self.client.pages(path, query, lean=lean):
                     if "items" not in page:
                         raise UnreachableError(f"{self.client.host} sent no list; is it an API server?")
                     yield from page.pop("items") or ()
@@ -41,6 +46,23 @@ class ClusterSource(Source):
             except ApiError as error:
                 if error.status != 404 or not resource.group:
                     raise
+
+    def _is_short(self, resource: Resource, namespace: str | None, labels: str, fields: str) -> bool:
+        if "spec.nodeName=" in fields:
+            return True
+        is_selection = resource is PODS and bool(labels or fields)
+        rows = self.pod_rows(namespace, labels=labels, fields=fields) if is_selection else None
+        return rows is not None and len(rows) <= _MOST_PODS_IN_ONE_ANSWER
+
+    def pod_rows(self, namespace: str | None, *, labels: str = "", fields: str = "") -> list[PodRow] | None:
+        """From the cache, at a hundredth of the pods' size. None if the server has no such table."""
+        query = {**_query(labels, fields), "includeObject": "None"}
+        try:
+            return rows_in(self.client.cached_list(PODS.path("v1", namespace), query, accept=_TABLE))
+        except ApiError as error:
+            if error.status == 406:
+                return None
+            raise
 
     def named(self, resource: Resource, name: str) -> Json | None:
         return self.client.find(f"{resource.path(resource.versions[0])}/{quote(name, safe='')}")
@@ -56,3 +78,7 @@ class ClusterSource(Source):
         return self.client.request("GET", path, params=query, timeout=_LOG_SECONDS).data.decode(
             errors="replace"
         )
+
+
+def _query(labels: str, fields: str) -> Params:
+    return {name: each for name, each in (("labelSelector", labels), ("fieldSelector", fields)) if each}

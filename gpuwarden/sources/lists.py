@@ -14,7 +14,7 @@ from kubeio.objects import Json
 
 class Lists:
     def __init__(self, source: Source, config: Config) -> None:
-        self.source, self._config = source, config
+        self.source, self.config = source, config
         self.progress: Callable[[str, int], None] = lambda _plural, _count: None
         self.unread = dict.fromkeys(NotChecked(*each) for each in source.gaps())
         self._whole: dict[tuple[Resource, str | None], list[Any] | None] = {}
@@ -37,6 +37,10 @@ class Lists:
             self.progress(resource.plural, count)
             yield item
 
+    def take(self, resource: Resource, namespace: str, records: list[Any]) -> None:
+        """A whole list that was had in another way."""
+        self._whole[resource, namespace] = records
+
     def records(
         self, resource: Resource, what: str, namespace: str | None = None, *fields: str
     ) -> list[Any] | None:
@@ -49,7 +53,7 @@ class Lists:
                 items = (
                     item for each in fields or [""] for item in self.items(resource, namespace, fields=each)
                 )
-                found = [record for item in items if (record := record_of(resource, item, self._config))]
+                found = [record for item in items if (record := record_of(resource, item, self.config))]
         if not fields:
             self._whole[resource, namespace] = found
         return found

@@ -1,6 +1,6 @@
 """Reads a fleet from a source: first the nodes, then only what the checks will need for those nodes."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -17,7 +17,7 @@ from gpulabels.resources import DRA_DRIVER
 from gpuwarden.fleet.clock import Clock
 from gpuwarden.fleet.cluster import Cluster, OperatorPlace, by_node
 from gpuwarden.fleet.cures import Cures
-from gpuwarden.fleet.fleet import Fleet
+from gpuwarden.fleet.fleet import Doubts, Fleet
 from gpuwarden.fleet.quarantine import seems_closed_by
 from gpuwarden.fleet.stack import Stack
 from gpuwarden.objects import kinds
@@ -38,6 +38,7 @@ from gpuwarden.sources.gather import gather
 from gpuwarden.sources.injection_facts import read_injection_facts
 from gpuwarden.sources.jobs import JobReader
 from gpuwarden.sources.lists import Lists
+from gpuwarden.sources.pod_sketches import sketch_pods
 from gpuwarden.sources.snapshot.replay import SnapshotSource
 from kubeio.errors import ApiError
 from kubeio.objects import Json, dig, listed, moment
@@ -72,8 +73,13 @@ class FleetReader:
         configured = config.operator_namespace if "operator_namespace" in config.model_fields_set else None
         self._given_namespace = given_namespace or configured
 
-    def fleet(self, selector: str = "", *, for_audit: bool = True) -> Fleet:
-        """Without `for_audit` it holds only what pauses are judged by."""
+    def fleet(
+        self, selector: str = "", *, for_audit: bool = True, doubts: Callable[[Fleet], Doubts] | None = None
+    ) -> Fleet:
+        """Without `for_audit` it holds only what pauses are judged by.
+
+        With `doubts`, a large cluster's pods are only sketched, except for those that it names.
+        """
         nodes = map(Node.of, self.lists.items(NODES, labels=selector))
         plugins = Stack(daemon_sets=self._stack_finder.daemon_sets if for_audit else ())
         gpu_nodes, held, unexamined = [], [], set()
@@ -85,6 +91,7 @@ class FleetReader:
             elif node.is_ready and not any(key.startswith("feature.node.") for key in node.all_labels):
                 unexamined.add(node.name)
         is_whole = not selector and self.source.holds_all(NODES)
+        settle = sketch_pods(self.lists, self.operator.namespace, doubts) if doubts else None
         fleet = Fleet(
             self._cluster(gpu_nodes, singly=False), gpu_nodes, held, is_whole, selector, unexamined=unexamined
         )
@@ -92,7 +99,9 @@ class FleetReader:
             fleet = with_card_facts(fleet, self.lists, self.installation)
             facts = read_injection_facts(self.lists, self.installation, self._config, self.operator.namespace)
             fleet = replace(fleet, cluster=replace(fleet.cluster, pools=self._pools(facts.config)))
-            return self._diagnosed(replace(fleet, templates=self.templates(selector), injections=facts))
+            return self._diagnosed(
+                replace(fleet, templates=self.templates(selector), injections=facts), settle=settle
+            )
         return self._looked_again(fleet)
 
     def node(self, name: str, *, for_audit: bool = True) -> Fleet:
@@ -210,10 +219,12 @@ class FleetReader:
         offers = dict(maps or ())
         return Catalog(policy, offers.get, doubt, maps is not None, offers)
 
-    def _diagnosed(self, fleet: Fleet, only_node: str = "") -> Fleet:
-        fleet = self._looked_again(
-            self._jobs.added_to(self._with_drivers(self._with_surroundings(fleet, only_node)))
-        )
+    def _diagnosed(
+        self, fleet: Fleet, only_node: str = "", settle: Callable[[Fleet], Fleet] | None = None
+    ) -> Fleet:
+        fleet = self._with_drivers(self._with_surroundings(fleet, only_node))
+        fleet = self._with_gaps(self._jobs.added_to(fleet))
+        fleet = self._looked_again(settle(fleet) if settle else fleet)
         if evidence := gather(fleet, self.lists, with_logs=self._reads_logs):
             return replace(
                 fleet, cluster=replace(fleet.cluster, evidence=evidence), unread=list(self.lists.unread)
@@ -295,9 +306,14 @@ class FleetReader:
             self.lists.give_up(what, "the input does not hold the controller's Deployment")
         return None, set()
 
+    def _with_gaps(self, fleet: Fleet) -> Fleet:
+        """A copy works out every node anew, so none is made without need."""
+        unread = list(self.lists.unread)
+        return fleet if list(fleet.unread) == unread else replace(fleet, unread=unread)
+
     def _looked_again(self, fleet: Fleet) -> Fleet:
         """The nodes are read before their pods, and a manager may pause or resume between the two."""
-        fleet = replace(fleet, unread=list(self.lists.unread))
+        fleet = self._with_gaps(fleet)
         before = {
             view.name: view.labels
             for view in (fleet.views if self.source.is_live else ())

@@ -6,7 +6,7 @@ from gpuconfig.settings.controller import Mode
 from gpulabels.rollout import hold_in
 from gpuwarden.controller.feature import Feature, Situation
 from gpuwarden.controller.steps import Act, ActKind, Note, Step, Target, Wait
-from gpuwarden.rollout.moves import Move, MoveKind
+from gpuwarden.rollout.moves import Move, MoveKind, jobs_among
 
 _ACT_OF = {
     MoveKind.RESTORE: ActKind("rollout-restore", "RolloutClosureRestored", "", 1, is_warning=True),
@@ -66,7 +66,7 @@ def _act(move: Move) -> Act:
         field_manager=move.field_manager,
         is_apply=move.is_apply,
         is_delete=move.pod is not None,
-        needs_empty=move.needs_empty,
+        holds_among=(lambda occupants: not jobs_among(occupants)) if move.needs_empty else None,
     )
 
 

@@ -1,0 +1,44 @@
+"""The two kinds of which a fleet has thousands, without a node's images and a pod's `managedFields`."""
+
+from typing import Any, TypedDict
+
+from gpuwarden.objects.kinds import NODES, PODS
+from kubeio.lean import LeanDecoder
+
+
+class _NodeStatusFields(TypedDict, total=False):
+    capacity: Any
+    allocatable: Any
+    conditions: Any
+    nodeInfo: Any
+    runtimeHandlers: Any
+
+
+class _NodeFields(TypedDict, total=False):
+    metadata: Any
+    spec: Any
+    status: _NodeStatusFields
+
+
+class _PodMetadataFields(TypedDict, total=False):
+    name: Any
+    generateName: Any
+    namespace: Any
+    uid: Any
+    resourceVersion: Any
+    creationTimestamp: Any
+    deletionTimestamp: Any
+    deletionGracePeriodSeconds: Any
+    labels: Any
+    annotations: Any
+    ownerReferences: Any
+    finalizers: Any
+
+
+class _PodFields(TypedDict, total=False):
+    metadata: _PodMetadataFields
+    spec: Any
+    status: Any
+
+
+LEAN_DECODERS = {NODES: LeanDecoder(_NodeFields), PODS: LeanDecoder(_PodFields)}
