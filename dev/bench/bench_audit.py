@@ -13,14 +13,15 @@ from pathlib import Path
 from dev.bench import big_fleet
 from dev.bench.real_size import real_size_node
 from dev.bench.stopwatch import show
-from dev.control_plane import NODES, ControlPlane
+from dev.control_plane import ControlPlane
 from dev.operator_objects import installed_operator, mig_config_map
 from dev.tools import own_command
-from kubeio.client import Params
 from kubeio.objects import Json
 
 MAPS = "/api/v1/namespaces/gpu-operator/configmaps"
 FAULTY_ONE_IN = 10
+# The quickest counts, of the bare read too. The first read after a fill is the slowest by far.
+ROUNDS = 3
 _MISTAKE = {"nvidia.com/gpu.deploy.client": "False"}
 # A child's peak memory starts at its parent's, so a small process starts each command.
 _LAUNCHER = """
@@ -59,20 +60,8 @@ def _run(kubeconfig: Path, *arguments: str) -> tuple[Json, float, float]:
     return json.loads(done.stdout), seconds, int(done.stderr.split()[-1]) / 1024
 
 
-def _bare_read(plane: ControlPlane) -> tuple[float, int, float]:
-    """Seconds, pods and their mean KB. Pages of 500 as kubectl asks for them, uncompressed and not parsed."""
-    started, pods, size = time.perf_counter(), 0, 0
-    for path in (NODES, big_fleet.PODS):
-        token, size = "", 0
-        while True:
-            query: Params = {"limit": 500, "continue": token}
-            data = plane.admin.request(
-                "GET", path, params=query, headers={"Accept-Encoding": "identity"}
-            ).data
-            pods, size = pods + data.count(b'"nodeName":'), size + len(data)
-            if not (token := data[:2000].partition(b'"continue":"')[2].partition(b'"')[0].decode()):
-                break
-    return time.perf_counter() - started, pods, size / pods / 1000
+def _best_run(kubeconfig: Path, command: str) -> tuple[Json, float, float]:
+    return min((_run(kubeconfig, command) for _ in range(ROUNDS)), key=lambda run: run[1])
 
 
 def _expect(found: object, expected: object) -> None:
@@ -98,17 +87,23 @@ def main() -> None:
         big_fleet.fill(plane, count)
         list(pool.map(lambda number: plane.admin.create(MAPS, _generated_config(number)), range(count)))
         list(pool.map(lambda number: plane.set_labels(big_fleet.node_name(number), _MISTAKE), faulty))
-        bare, pods, size = _bare_read(plane)
+        bare, pods, size = min(big_fleet.bare_read(plane) for _ in range(ROUNDS))
         show(f"a bare read of {count:,} nodes and {pods:,} pods of {size:.0f} KB", f"{bare:.1f} s", "")
-        for command in ("audit", "status"):
-            report, seconds, peak = _run(plane.kubeconfig, command)
+        for command, target in (("audit", "1.5"), ("status", "0.5")):
+            report, healthy, peak = _best_run(plane.kubeconfig, command)
             _expect(report["faults"], 1)
-            figure = f"{seconds:.1f} s, {seconds / bare:.1f} times that, {peak:.0f} MiB"
-            show(f"{command} from a cluster", figure, "at most 3 times, 200 MiB")
+            figure = f"{healthy:.1f} s, {healthy / bare:.2f} times that, {peak:.0f} MiB"
+            show(f"{command} from a cluster", figure, f"at most {target} times, 200 MiB")
         _expect(report["total"]["serving"], count)
         report, seconds, _ = _run(plane.kubeconfig, "explain", big_fleet.node_name(count - 1))
         _expect(report["state"], "serving")
         show("explain from a cluster", f"{seconds:.1f} s", "at most 3 s")
+
+        big_fleet.break_every_node(plane, count)
+        report, seconds, peak = _best_run(plane.kubeconfig, "status")
+        _expect(report["total"]["states"], {"not-serving": count})
+        figure = f"{seconds:.1f} s, {seconds / healthy:.1f} times a healthy fleet's, {peak:.0f} MiB"
+        show("status with every node broken", figure, "at most 5 times, 200 MiB")
 
 
 if __name__ == "__main__":

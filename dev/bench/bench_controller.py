@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from dev.bench.big_fleet import fill, node_name
+from dev.bench.big_fleet import bare_read, fill, node_name
 from dev.bench.big_history import faults, fill_history, inventory
 from dev.bench.stopwatch import show
 from dev.control_plane import NODES, ControlPlane
@@ -120,13 +120,15 @@ def main(count: int, all_fail: bool) -> None:
         fill(plane, count)
         report_all(plane, range(count), "True")
         controller = LocalController(plane, values)
-        episodes, started = fill_history(plane, count), time.monotonic()
+        episodes, bare = fill_history(plane, count), min(bare_read(plane)[0] for _ in range(3))
+        started = time.monotonic()
         controller.start()
         with controller.process:
             pid = controller.process.pid
             controller.wait_until_leading(900)
             fleet = f"{count} nodes, {8 * count} pods and {episodes} episodes"
-            show(f"start, {fleet}", f"{time.monotonic() - started:.0f} s", "none")
+            seconds = time.monotonic() - started
+            show(f"start, {fleet}", f"{seconds:.1f} s, {seconds / bare:.2f} bare reads", "at most 1.8")
             show_cpu(controller, count, "True", "of a healthy fleet")
 
             delays = delays_of_closing(plane)

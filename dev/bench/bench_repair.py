@@ -35,19 +35,9 @@ def come_up(plane: ControlPlane, machine: Machine) -> None:
     plane.admin.patch(f"{PODS}/{name}/status", {"status": {"phase": "Succeeded"}})
 
 
-def complete(plane: ControlPlane, name: str) -> None:
-    """The fleet's copies lack what only a repair reads."""
-    plane.set_labels(name, {"nvidia.com/mig.config.state": "success"})
-    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "operand", "uid": "1", "controller": True}
-    for pod in plane.admin.get(PODS, {"fieldSelector": f"spec.nodeName={name}", "resourceVersion": "0"})[
-        "items"
-    ]:
-        plane.admin.patch(f"{PODS}/{pod['metadata']['name']}", {"metadata": {"ownerReferences": [owner]}})
-
-
 def repair(plane: ControlPlane, machine: Machine) -> tuple[float, float, float]:
     job = f"job-{machine.name}"
-    complete(plane, machine.name)
+    plane.set_labels(machine.name, {"nvidia.com/mig.config.state": "success"})
     machine.reboot()
     machine.report()
     machine.start_pod(job)
