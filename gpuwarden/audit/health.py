@@ -118,3 +118,14 @@ def absent_agent(view: NodeView) -> Findings:
         rule = AuditRule.AGENT_MISSING
         message = "no agent has reported from this GPU node: look at its pod, or at the DaemonSet's selector"
     yield finding(rule, view.name, message, view.cures.pods_on(view.name, "-A", "-l", AGENT_SELECTOR))
+
+
+def cards_to_replace(view: NodeView) -> Findings:
+    """By their history, in whichever node they are now. Repeats only warn, since the card may work today."""
+    for uuid in view.node.gpu_uuids if view.cluster.replacements else ():
+        if why := view.cluster.replacements.get(uuid):
+            message = f"replace the card {uuid}{why.serial and f' (serial {why.serial})'}: {why}"
+            command = view.cures.ticket(uuid)
+            yield (finding if why.lasting_flag else warning)(
+                AuditRule.GPU_TO_REPLACE, view.name, message, command
+            )

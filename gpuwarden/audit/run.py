@@ -18,7 +18,6 @@ from gpuwarden.audit import (
     platform,
     pools,
     repairs,
-    replacements,
     rollouts,
     stack,
     supply,
@@ -50,7 +49,7 @@ NODE_CHECKS: Sequence[Check] = (
         _on_each_node, (allocators.offered_twice, allocators.two_plugins, configs_in_effect.sharing_in_effect)
     ),
     *map(_on_each_node, (health.other_monitors, gpu_pods.rejected, gpu_pods.without_gpus, platform.settings)),
-    *map(_on_each_node, (replacements.cards_to_replace, repairs.repairs)),
+    *map(_on_each_node, (health.cards_to_replace, repairs.repairs)),
     stack.central_programs,
     stack.compute_domains,
     upgrades.upgrades,
