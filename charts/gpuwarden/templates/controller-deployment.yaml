@@ -39,6 +39,8 @@ spec:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
+          {{- /* Or the pod that it replaces would push it onto a GPU node, whose repair would wait for it. */}}
+          matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:
               {{- $selector | nindent 14 }}
