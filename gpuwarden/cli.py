@@ -1,5 +1,8 @@
 """The entry point of `gpuwarden`."""
 
+import os
+from importlib import import_module
+
 import click
 
 from kubeio.commands import LazyGroup
@@ -24,6 +27,10 @@ SUBCOMMANDS = {
     "status": "gpuwarden.commands.fleet:status",
     "unpause": "gpuwarden.commands.unpause:unpause",
 }
+
+if "_GPUWARDEN_COMPLETE" in os.environ:
+    # It registers a completer for bash, which click looks up before it loads any subcommand.
+    import_module("gpuwarden.commands.completion")
 
 
 @click.group(cls=LazyGroup, subcommands=SUBCOMMANDS, api_failure_code=2)

@@ -38,4 +38,5 @@ def two_plugins(view: NodeView) -> Findings:
             f"two device plugins register nvidia.com/gpu ({named(sorted(owners))}), and the kubelet follows "
             "whichever started last: keep one of them off this node"
         )
-        yield finding(AuditRule.TWO_PLUGINS, view.name, message, view.cures.pods_on(view.name))
+        facts = {"plugins": sorted(owners)}
+        yield finding(AuditRule.TWO_PLUGINS, view.name, message, view.cures.pods_on(view.name), facts=facts)

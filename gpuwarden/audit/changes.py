@@ -11,6 +11,7 @@ from gpulabels.mig import INVALID
 from gpulabels.operands import is_chosen
 from gpulabels.settings import MIG_DISABLED
 from gpulabels.upgrade import UPGRADE_FAILED, UPGRADE_REQUIRED
+from gpuwarden.audit.facts import hold_facts, label_facts
 from gpuwarden.audit.finding import AuditFinding, Findings, finding, warning
 from gpuwarden.fleet.fleet import NodeView, NotChecked
 from gpuwarden.fleet.leads import lead_of_change, lead_of_node
@@ -22,17 +23,17 @@ _EXPLAIN_INVALID_MIG = (PolicyRule.MIG_STRATEGY, PolicyRule.MIG_ON_SOME_GPUS, Po
 
 def pauses(view: NodeView) -> Findings:
     for hold in view.holds:
-        look = view.cures.gpuwarden("unpause", view.name, "--dry-run")
+        look, facts = view.cures.gpuwarden("unpause", view.name, "--dry-run"), hold_facts(hold)
         if hold.is_abandoned:
             broken, command = view.broken_link, view.cures.gpuwarden("unpause", view.name)
             caveat = f". Lifting the pause gives no GPU while {broken.brief}" if broken else ""
-            yield finding(AuditRule.PAUSE_ABANDONED, view.name, f"{hold}{caveat}", command)
+            yield finding(AuditRule.PAUSE_ABANDONED, view.name, f"{hold}{caveat}", command, facts=facts)
         elif hold.owner is Owner.IN_DOUBT:
             advice = "The pause may be abandoned: if that pod's log shows no reset, lift it with --force"
-            yield finding(AuditRule.PAUSE_MAYBE_ABANDONED, view.name, f"{hold}. {advice}", look)
+            yield finding(AuditRule.PAUSE_MAYBE_ABANDONED, view.name, f"{hold}. {advice}", look, facts=facts)
         elif hold.owner is Owner.UNKNOWN:
             yield NotChecked("whether pauses are abandoned", hold.evidence)
-            yield finding(AuditRule.PAUSE_OWNER_UNKNOWN, view.name, str(hold), look)
+            yield finding(AuditRule.PAUSE_OWNER_UNKNOWN, view.name, str(hold), look, facts=facts)
 
 
 def states(view: NodeView) -> Findings:
@@ -49,7 +50,8 @@ def _failed_changes(view: NodeView) -> Iterator[AuditFinding]:
                 f"what the log of the {manager.name} pod names, and restart it for another try"
             )
             command = view.cures.restart(pause, view.name)
-            found = finding(AuditRule.STATE_FAILED, view.name, message, command)
+            facts = label_facts(view.labels, manager.config_key, manager.state_key)
+            found = finding(AuditRule.STATE_FAILED, view.name, message, command, facts=facts)
             yield replace(found, diagnosis=view.cluster.evidence.diagnose(lead_of_change(manager, view)))
     if view.labels.get(keys.UPGRADE_STATE) == UPGRADE_FAILED:
         message = (
@@ -57,7 +59,8 @@ def _failed_changes(view: NodeView) -> Iterator[AuditFinding]:
             "upgrade again"
         )
         command = view.cures.relabel(view.name, {keys.UPGRADE_STATE: UPGRADE_REQUIRED})
-        found = finding(AuditRule.STATE_FAILED, view.name, message, command)
+        facts = label_facts(view.labels, keys.UPGRADE_STATE)
+        found = finding(AuditRule.STATE_FAILED, view.name, message, command, facts=facts)
         yield replace(found, diagnosis=view.cluster.evidence.diagnose(lead_of_node(view)))
 
 
@@ -69,17 +72,19 @@ def _invalid_mig(view: NodeView) -> Iterator[AuditFinding]:
     message = (
         f'{keys.GPU_PRODUCT} is {shown(product)}, as the "single" strategy cannot describe this MIG layout'
     )
-    policy = view.policy
+    policy, facts = view.policy, label_facts(view.labels, keys.GPU_PRODUCT, keys.MIG_CONFIG)
     if (
         may_run("device-plugin", view.labels, policy)
         and view.cluster.catalog.mig_strategy(view.labels) != "mixed"
     ):
         advice = f'give every GPU instances of one profile, or turn MIG off with "{MIG_DISABLED}"'
         command = view.cures.relabel(view.name, {keys.MIG_CONFIG: MIG_DISABLED})
-        yield finding(AuditRule.MIG_INVALID, view.name, f"{message}: {advice}", command)
+        yield finding(AuditRule.MIG_INVALID, view.name, f"{message}: {advice}", command, facts=facts)
     else:
         effect = "that affects only the node's labels, since no device plugin of the operator's goes by it"
-        yield warning(AuditRule.MIG_INVALID, view.name, f"{message}: {effect}", "# nothing to do")
+        yield warning(
+            AuditRule.MIG_INVALID, view.name, f"{message}: {effect}", "# nothing to do", facts=facts
+        )
 
 
 def _leftovers(view: NodeView) -> Iterator[AuditFinding]:
@@ -89,4 +94,5 @@ def _leftovers(view: NodeView) -> Iterator[AuditFinding]:
         operands = ", ".join(key.removeprefix(keys.DEPLOY_PREFIX) for key in left)
         message = f'{keys.GPU_PRESENT} is "false", but deploy labels are left for {operands}: remove them'
         command = view.cures.relabel(view.name, dict.fromkeys(left))
-        yield finding(AuditRule.LEFTOVER_DEPLOY_LABELS, view.name, message, command)
+        facts = label_facts(view.labels, *left)
+        yield finding(AuditRule.LEFTOVER_DEPLOY_LABELS, view.name, message, command, facts=facts)

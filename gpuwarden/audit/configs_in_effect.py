@@ -8,6 +8,7 @@ from gpulabels.managers import SUCCESS
 from gpulabels.mig import published_profiles
 from gpulabels.operands import setting_of
 from gpulabels.settings import MIG_DISABLED
+from gpuwarden.audit.facts import label_facts
 from gpuwarden.audit.finding import Findings, finding
 from gpuwarden.fleet.fleet import Fleet, NodeView
 from gpuwarden.fleet.mig_in_effect import offered_instead
@@ -24,16 +25,17 @@ def layout_in_effect(view: NodeView) -> Findings:
         or not may_run("mig-manager", view.labels, view.policy)
     ):
         return
+    facts = label_facts(view.labels, keys.MIG_CONFIG, keys.MIG_CONFIG_STATE)
     if _awaits_manager(view):
         message = (
             f"{keys.MIG_CONFIG} is {shown(name)}, which nothing will apply: the operator has started no "
             f"mig-manager here, as {keys.MIG_CAPABLE} is {shown(view.labels.get(keys.MIG_CAPABLE))}"
         )
-        yield finding(AuditRule.CONFIG_NOT_APPLIED, view.name, message, _look_at_manager(view))
+        yield finding(AuditRule.CONFIG_NOT_APPLIED, view.name, message, _look_at_manager(view), facts=facts)
     elif instead := offered_instead(view):
         progress = f'its state is "{SUCCESS}", but' if state else "that layout is not applied:"
         message = f"{keys.MIG_CONFIG} is {shown(name)}, and {progress} the node offers {instead}"
-        yield finding(AuditRule.CONFIG_NOT_APPLIED, view.name, message, _look_at_manager(view))
+        yield finding(AuditRule.CONFIG_NOT_APPLIED, view.name, message, _look_at_manager(view), facts=facts)
 
 
 def _awaits_manager(view: NodeView) -> bool:
@@ -71,6 +73,7 @@ def sharing_in_effect(view: NodeView) -> Findings:
             view.name,
             message,
             view.cures.restart_plugin(view.name, view.plugin_pods),
+            facts=label_facts(view.labels, keys.PLUGIN_CONFIG),
         )
 
 

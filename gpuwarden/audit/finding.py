@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gpuconfig.outcomes import Rule, Severity
 from gpuwarden.fleet.evidence import Diagnosis
 from gpuwarden.fleet.fleet import NotChecked
+from kubeio.objects import Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,15 +33,21 @@ class AuditFinding:
     """The nodes that lack GPUs because of it, where it is not about a node."""
     set_apart_by: str = ""
     """What the nodes with this cause have, and their like that work have not."""
+    facts: Json | None = field(default=None, compare=False)
+    """What the message says, as fields for a script."""
 
 
-def finding(rule: Rule, name: str, message: str, command: str, kind: str = "Node") -> AuditFinding:
+def finding(
+    rule: Rule, name: str, message: str, command: str, kind: str = "Node", facts: Json | None = None
+) -> AuditFinding:
     """One that has the severity of its rule."""
-    return AuditFinding(rule, rule.severity or Severity.WARNING, name, message, command, kind)
+    return AuditFinding(rule, rule.severity or Severity.WARNING, name, message, command, kind, facts=facts)
 
 
-def warning(rule: Rule, name: str, message: str, command: str, kind: str = "Node") -> AuditFinding:
-    return AuditFinding(rule, Severity.WARNING, name, message, command, kind)
+def warning(
+    rule: Rule, name: str, message: str, command: str, kind: str = "Node", facts: Json | None = None
+) -> AuditFinding:
+    return AuditFinding(rule, Severity.WARNING, name, message, command, kind, facts=facts)
 
 
 Findings = Iterator[AuditFinding | NotChecked]

@@ -29,7 +29,12 @@ def rejected(view: NodeView) -> Findings:
             AuditRule.GPU_PODS_REJECTED, view.name, message, view.cures.kubectl("cordon", view.name)
         )
         found = replace(found, effect="it offers GPUs that no new pod gets")
-    yield replace(found, diagnosis=diagnosis, gist=last.reason)
+    yield replace(
+        found,
+        diagnosis=diagnosis,
+        gist=last.reason,
+        facts={"reason": last.reason, "rejected": len(rejections)},
+    )
 
 
 def without_gpus(view: NodeView) -> Findings:
@@ -49,7 +54,7 @@ def without_gpus(view: NodeView) -> Findings:
                 command,
                 "Pod",
             )
-            yield replace(found, diagnosis=told, gist="start")
+            yield replace(found, diagnosis=told, gist="start", facts={"node": view.name})
         elif (
             pod.allocator is Allocator.PLUGIN
             and not pod.runtime_class
@@ -61,7 +66,9 @@ def without_gpus(view: NodeView) -> Findings:
                 else "it crashes, while the device plugin names one"
             )
             message = f"it holds a GPU but names no RuntimeClass, and {why}: set runtimeClassName to nvidia"
-            yield finding(AuditRule.RUNTIME_CLASS_MISSING, str(pod), message, command, "Pod")
+            yield finding(
+                AuditRule.RUNTIME_CLASS_MISSING, str(pod), message, command, "Pod", {"node": view.name}
+            )
 
 
 def _why_unstarted(pod: Workload, view: NodeView) -> Diagnosis | None:

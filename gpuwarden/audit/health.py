@@ -7,6 +7,7 @@ from gpuconfig.rules import AuditRule
 from gpulabels.agent import (
     CONFIDENTIAL,
     DRIVER_NOT_READY,
+    FAILURE_LABEL,
     GPU_WITHDRAWN,
     HEALTHY_CONDITION,
     MAINTENANCE,
@@ -15,6 +16,7 @@ from gpulabels.agent import (
     STUCK_CONDITION,
 )
 from gpulabels.managers import Pause
+from gpuwarden.audit.facts import condition_facts
 from gpuwarden.audit.finding import AuditFinding, Findings, finding, warning
 from gpuwarden.fleet.causes import of_link
 from gpuwarden.fleet.evidence import Lead
@@ -27,6 +29,7 @@ from gpuwarden.objects.agent_record import faults_on
 from gpuwarden.objects.node import SILENT_AFTER, Condition
 from gpuwarden.objects.pod import AGENT_SELECTOR
 from kubeio.logs import shorten
+from kubeio.objects import Json
 
 # The agent keeps away from the GPUs on purpose.
 _NOT_PROBED = (PASSTHROUGH, MAINTENANCE)
@@ -36,9 +39,25 @@ _BEFORE_THE_DRIVER = (STARTING, DRIVER_NOT_READY, CONFIDENTIAL)
 
 def agent_reports(view: NodeView) -> Findings:
     if health := view.node.conditions.get(HEALTHY_CONDITION):
-        yield from _health(view, health)
+        yield from (replace(each, facts=_health_facts(view, health)) for each in _health(view, health))
     if (stuck := view.node.conditions.get(STUCK_CONDITION)) and stuck.status == "True":
-        yield _stuck(view, f"{STUCK_CONDITION} is True: {stuck.message}")
+        found = _stuck(view, f"{STUCK_CONDITION} is True: {stuck.message}")
+        yield replace(found, facts=condition_facts(STUCK_CONDITION, stuck))
+
+
+def _health_facts(view: NodeView, health: Condition) -> Json:
+    faults = [
+        {
+            "reason": each.reason,
+            "xid": each.xid,
+            "gpu": each.gpu,
+            "uuid": each.uuid or None,
+            "remedy": each.remedy,
+        }
+        for each in faults_on(view.node)
+    ]
+    failure = view.node.all_labels.get(FAILURE_LABEL)
+    return condition_facts(HEALTHY_CONDITION, health) | {"failureId": failure, "faults": faults}
 
 
 def _health(view: NodeView, health: Condition) -> Iterator[AuditFinding]:
@@ -80,7 +99,13 @@ def other_monitors(view: NodeView) -> Findings:
     message = f"another monitor reports a GPU's fault in the condition {shorten(alarm.type)}"
     make = warning if is_vouched_for(view) and not is_cordoned else finding
     command = view.cures.kubectl("describe", "node", view.name)
-    found = make(AuditRule.MONITOR_ALARM, view.name, message + ", and it is cordoned" * is_cordoned, command)
+    found = make(
+        AuditRule.MONITOR_ALARM,
+        view.name,
+        message + ", and it is cordoned" * is_cordoned,
+        command,
+        facts={"condition": alarm.type},
+    )
     yield replace(found, diagnosis=view.cluster.evidence.diagnose(Lead(tuple(alarms_on(view)))))
 
 
@@ -126,6 +151,12 @@ def cards_to_replace(view: NodeView) -> Findings:
         if why := view.cluster.replacements.get(uuid):
             message = f"replace the card {uuid}{why.serial and f' (serial {why.serial})'}: {why}"
             command = view.cures.ticket(uuid)
+            facts = {
+                "uuid": uuid,
+                "serial": why.serial or None,
+                "lastingFlag": why.lasting_flag or None,
+                "mostIn28Days": why.repeats,
+            }
             yield (finding if why.lasting_flag else warning)(
-                AuditRule.GPU_TO_REPLACE, view.name, message, command
+                AuditRule.GPU_TO_REPLACE, view.name, message, command, facts=facts
             )

@@ -61,7 +61,8 @@ def pool_templates(fleet: Fleet) -> Findings:
 def _as_finding(found: Flaw, name: str, command: str, kind: str) -> AuditFinding | NotChecked:
     if found.severity is Severity.UNCHECKED:
         return NotChecked(f"the names in {found.key}", found.cure)
-    return AuditFinding(found.rule, found.severity, name, found.message, command, kind)
+    facts = {"key": found.key, "atFault": sorted(found.causes), "fix": dict(found.fix) or None}
+    return AuditFinding(found.rule, found.severity, name, found.message, command, kind, facts=facts)
 
 
 def _template_flaws(labels: Labels, catalog: Catalog) -> Iterator[Flaw]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpuconfig.rules import AuditRule
 from gpulabels.controller import SOFT
 from gpulabels.operands import WORKLOAD_OPERANDS, is_on, setting_of
+from gpuwarden.audit.facts import link_facts, pod_facts
 from gpuwarden.audit.finding import AuditFinding, Findings, finding, warning
 from gpuwarden.fleet.causes import rule_of
 from gpuwarden.fleet.clock import in_utc
@@ -47,6 +48,7 @@ def broken_operands(view: NodeView) -> Findings:
             cause="the driver manager has been at work for over an hour",
             diagnosis=view.cluster.evidence.diagnose(lead_of_pod(pod, view)),
             gist=DRIVER_MANAGER,
+            facts={"operand": pod.operand, **pod_facts(pod)},
         )
 
 
@@ -55,7 +57,8 @@ def with_diagnosis(found: AuditFinding, link: Link, view: NodeView) -> AuditFind
     is_degraded = link.stops_new_jobs and view.service.state is NodeState.DEGRADED
     risk = "CUDA does not work on them" if link.is_cuda_test else "new jobs may fail"
     effect = f"it still offers its GPUs, but {risk}" if is_degraded else ""
-    return replace(found, diagnosis=diagnosis_of(link, view), gist=gist, effect=effect)
+    facts = (found.facts or {}) | link_facts(link)
+    return replace(found, diagnosis=diagnosis_of(link, view), gist=gist, effect=effect, facts=facts)
 
 
 def _is_minor(link: Link, view: NodeView) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpuconfig.rules import AuditRule
 from gpulabels.keys import DEPLOY_PREFIX, UPGRADE_STATE
 from gpulabels.upgrade import UPGRADE_REQUIRED
+from gpuwarden.audit.facts import label_facts
 from gpuwarden.audit.finding import Findings, finding, warning
 from gpuwarden.evidence.masking import masked
 from gpuwarden.fleet.causes import why_unlabelled
@@ -32,7 +33,7 @@ def node_of_the_operator(view: NodeView) -> Findings:
             "installs no driver: make their nodeSelectors exclude each other"
         )
         command = view.cures.kubectl("describe", "nvidiadrivers.nvidia.com", *names)
-        yield finding(AuditRule.DRIVERS_OVERLAP, view.name, message, command)
+        yield finding(AuditRule.DRIVERS_OVERLAP, view.name, message, command, facts={"drivers": names})
 
 
 def labels_without_operator(view: NodeView) -> Findings:
@@ -48,7 +49,11 @@ def labels_without_operator(view: NodeView) -> Findings:
         "unless a DaemonSet of your own selects nodes by them"
     )
     yield finding(
-        AuditRule.OPERATOR_MISSING, view.name, message, view.cures.relabel(view.name, dict.fromkeys(left))
+        AuditRule.OPERATOR_MISSING,
+        view.name,
+        message,
+        view.cures.relabel(view.name, dict.fromkeys(left)),
+        facts=label_facts(view.labels, *left),
     )
 
 

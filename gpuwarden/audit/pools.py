@@ -11,6 +11,7 @@ from gpuconfig.outcomes import Severity
 from gpuconfig.rules import AuditRule, ConfigMapRule, PolicyRule
 from gpuconfig.settings.pools import DeclaredPool
 from gpulabels import keys
+from gpuwarden.audit.facts import label_facts
 from gpuwarden.audit.finding import AuditFinding, Findings, finding, warning
 from gpuwarden.fleet.fleet import Fleet, NodeView, NotChecked
 from gpuwarden.objects.kinds import NODE_POOLS
@@ -33,13 +34,15 @@ def drift(fleet: Fleet) -> Findings:
             message = (
                 f"it is in the pools {named([each.name for each in pools])}, so none is rolled out on it"
             )
-            yield finding(AuditRule.POOL_OVERLAP, view.name, message, "# narrow a selector in the values")
+            command, names = "# narrow a selector in the values", [each.name for each in pools]
+            yield finding(AuditRule.POOL_OVERLAP, view.name, message, command, facts={"pools": names})
         elif (lacks := differing(view.node, declared)) and not (record and record.is_open):
             command = view.cures.gpuwarden(
                 "rollout", "start", "-l", pools[0].as_selector, *as_arguments(declared).split()
             )
             message = f"its pool {pools[0].name} declares {as_arguments(lacks)}, and {_has(view, lacks)}"
-            yield finding(AuditRule.POOL_DRIFT, view.name, message, command)
+            facts = {"pool": pools[0].name, "declared": lacks, **label_facts(view.labels, *lacks)}
+            yield finding(AuditRule.POOL_DRIFT, view.name, message, command, facts=facts)
         if template := node_pool_of(view.node, fleet.templates):
             # Where a declared pool has a say, the NodePool is blamed once, and not each of its nodes.
             given = {key: value for key, value in configs_of(template).items() if key not in declared}
@@ -48,7 +51,11 @@ def drift(fleet: Fleet) -> Findings:
                     f"its NodePool {template} gives new nodes {as_arguments(lacks)}, and {_has(view, lacks)}"
                 )
                 yield finding(
-                    AuditRule.NODE_POOL_DRIFT, view.name, f"{message}. {_REPLACES}", view.cures.edit(template)
+                    AuditRule.NODE_POOL_DRIFT,
+                    view.name,
+                    f"{message}. {_REPLACES}",
+                    view.cures.edit(template),
+                    facts={"pool": str(template), "declared": lacks, **label_facts(view.labels, *lacks)},
                 )
 
 

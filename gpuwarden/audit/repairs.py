@@ -15,12 +15,13 @@ def repairs(view: NodeView) -> Findings:
         command = cures.kubectl("annotate", "node", view.name, f"{REPAIR_ANNOTATION}-")
         yield warning(AuditRule.REPAIR_UNATTENDED, view.name, f"it is not repaired, as {problem}", command)
     why = _why_unattended(view)
+    facts = {"stage": record and record.stage, "requestStands": is_requested(node)}
     if is_requested(node) and (why or record is None):
         message = (
             f"{REPAIR_CONDITION} asks for its reboot, and nothing would withdraw that if a pod arrived, as "
             f"{why or 'no repair is on record'}"
         )
-        yield finding(AuditRule.REPAIR_UNATTENDED, view.name, message, cures.withdraw(view.name))
+        yield finding(AuditRule.REPAIR_UNATTENDED, view.name, message, cures.withdraw(view.name), facts=facts)
     elif record and record.stage is RepairStage.GIVEN_UP:
         message = f"it stays closed, as its repair was given up: {record.detail}"
         command = f"# once it is mended: {cures.release(view.name)}"
@@ -29,10 +30,11 @@ def repairs(view: NodeView) -> Findings:
             view.name,
             message,
             cures.ticket(record.cards[0]) if record.cards else command,
+            facts=facts,
         )
     elif record and record.keeps_closed and why:
         message = f"its repair stays at the stage {record.stage}, as {why}"
-        yield warning(AuditRule.REPAIR_UNATTENDED, view.name, message, cures.release(view.name))
+        yield warning(AuditRule.REPAIR_UNATTENDED, view.name, message, cures.release(view.name), facts=facts)
 
 
 def _why_unattended(view: NodeView) -> str:

@@ -5,9 +5,10 @@ from gpulabels.rollout import hold_in
 from gpuwarden.audit.finding import Findings, finding, warning
 from gpuwarden.fleet.clock import in_utc
 from gpuwarden.fleet.fleet import Fleet, NodeView
-from gpuwarden.objects.rollout_record import RolloutStage, rollout_on, why_rollout_unreadable
+from gpuwarden.objects.rollout_record import RolloutRecord, RolloutStage, rollout_on, why_rollout_unreadable
 from gpuwarden.rollout.progress import rollouts_among
 from gpuwarden.rollout.stages import has_rollouts_marks
+from kubeio.objects import Json
 
 _HOSTNAME = "kubernetes.io/hostname"
 
@@ -24,7 +25,13 @@ def rollouts(fleet: Fleet) -> Findings:
             if record.stage is RolloutStage.FAILED:
                 stays = ", and the node stays closed" * bool(hold_in(view.node.annotations))
                 message = f"{what} over {rollout.pool} has stopped here{stays}: {record.cause}"
-                yield finding(AuditRule.ROLLOUT_STOPPED, view.name, message, _command("resume", view))
+                yield finding(
+                    AuditRule.ROLLOUT_STOPPED,
+                    view.name,
+                    message,
+                    _command("resume", view),
+                    facts=_facts(record),
+                )
         # A driver leaves its sign of life on each node that it holds, or else on just one of the queue.
         if rollout.is_undriven(fleet.cluster.clock.now) and (held or fleet.is_whole):
             since = f"nobody has driven {what} over {rollout.pool} since {in_utc(rollout.last_written)}"
@@ -36,7 +43,12 @@ def rollouts(fleet: Fleet) -> Findings:
                     view.name,
                     f"it stays {state}, as {since}",
                     _command(verb, view),
+                    facts=_facts(record),
                 )
+
+
+def _facts(record: RolloutRecord) -> Json:
+    return {"pool": record.pool, "stage": record.stage, "labels": record.target, "undo": record.is_undo}
 
 
 def _command(verb: str, view: NodeView) -> str:

@@ -75,7 +75,7 @@ class Audit:
     fleet: Fleet
     findings: Sequence[AuditFinding]
     """Faults first."""
-    not_checked: Sequence[str]
+    not_checked: Sequence[NotChecked]
 
     @cached_property
     def causes(self) -> list[list[AuditFinding]]:
@@ -111,4 +111,4 @@ def audit_of(fleet: Fleet, checks: Sequence[Check] = FLEET_CHECKS) -> Audit:
             findings.append(replace(each, severity=Severity.WARNING) if action is Action.WARN else each)
     findings = compared(without_symptoms(findings), fleet)
     findings.sort(key=lambda each: (each.severity is not Severity.FAULT, each.rule, each.name))
-    return Audit(fleet, findings, list(map(str, gaps)))
+    return Audit(fleet, findings, list(gaps))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gpuconfig.rules import AuditRule
+from gpuwarden.audit.facts import pod_facts
 from gpuwarden.audit.finding import Findings, finding, warning
 from gpuwarden.fleet.fleet import Fleet
 from gpuwarden.fleet.leads import lead_of_pod
@@ -22,7 +23,7 @@ def central_programs(fleet: Fleet) -> Findings:
         if pod := cluster.stack.broken(role, cluster.clock):
             name, message = f"{pod.namespace}/{pod.name}", f"{role}: {pod.trouble}, so {loss}"
             found = finding(AuditRule.OPERATOR_BROKEN, name, message, cluster.cures.look_at(pod), "Pod")
-            yield replace(found, diagnosis=cluster.evidence.diagnose(lead_of_pod(pod)))
+            yield replace(found, diagnosis=cluster.evidence.diagnose(lead_of_pod(pod)), facts=pod_facts(pod))
 
 
 def compute_domains(fleet: Fleet) -> Findings:
@@ -45,7 +46,7 @@ def compute_domains(fleet: Fleet) -> Findings:
         )
         make = warning if waits else finding
         found = make(AuditRule.COMPUTE_DOMAIN_NOT_READY, pod.node, message, cluster.cures.look_at(pod))
-        yield replace(found, diagnosis=diagnosis, gist=what)
+        yield replace(found, diagnosis=diagnosis, gist=what, facts=pod_facts(pod))
 
 
 def feature_discovery(fleet: Fleet) -> Findings:
@@ -61,5 +62,8 @@ def feature_discovery(fleet: Fleet) -> Findings:
             "Pod",
         )
         yield replace(
-            found, diagnosis=fleet.cluster.evidence.diagnose(lead_of_pod(pod)), gist=Role.NFD_WORKER
+            found,
+            diagnosis=fleet.cluster.evidence.diagnose(lead_of_pod(pod)),
+            gist=Role.NFD_WORKER,
+            facts=pod_facts(pod),
         )

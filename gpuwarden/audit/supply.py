@@ -31,6 +31,11 @@ def gpus_on_offer(view: NodeView) -> Findings:
         gist=service.cause,
         explained_by=deeper.rule,
         effect=what,
+        facts={
+            "shortfall": {
+                name: {"offered": has, "expected": due} for name, (has, due) in supply.shortfall.items()
+            }
+        },
     )
 
 

@@ -71,7 +71,8 @@ def _of_taints(
             yield NotChecked("who tolerates our taints", "the operator's DaemonSets are not known")
         elif names := intolerant(ours or (), taint):
             message = f"{not_tolerated_by(names)} tolerate its taint {taint}: {values_to_add(taint.key)}"
-            yield finding(AuditRule.TAINT_NOT_TOLERATED, name, message, _daemon_sets(cluster.cures), kind)
+            command, facts = _daemon_sets(cluster.cures), {"taint": taint._asdict(), "daemonSets": names}
+            yield finding(AuditRule.TAINT_NOT_TOLERATED, name, message, command, kind, facts)
         if taint.key == STARTUP_TAINT and cluster.enforced is not None and "startup" not in cluster.enforced:
             is_down = "startup" in cluster.meant_to_be_enforced
             advice = (

@@ -57,7 +57,8 @@ def upgrades(fleet: Fleet) -> Findings:
                 f"it has held an upgrade slot{since}, and is in {view.labels[UPGRADE_STATE]}: {what}{summary}"
             )
             cause = f"its driver upgrade is {'stalled' if make is finding else 'held up'}: {brief}"
-            found = replace(make(_RULE, view.name, message, command), cause=cause)
+            facts = {"upgradeState": view.labels[UPGRADE_STATE]}
+            found = replace(make(_RULE, view.name, message, command, facts=facts), cause=cause)
             yield with_diagnosis(found, link, view) if (link := _blocking_link(view)) else found
     if not holders:
         yield from _blocked_queue(fleet, summary)

@@ -115,6 +115,7 @@ def as_json(history: CardHistory, cards: Sequence[FailedCard]) -> Json:
                 "vbios": card.known("vbios") or None,
                 "replace": card.replacement is not None,
                 "why": card.replacement and str(card.replacement),
+                "lastingFlag": (card.replacement and card.replacement.lasting_flag) or None,
                 "countedEpisodes": card.strikes,
                 "mostIn28Days": card.repeats,
                 "failedSeconds": round(card.failed_for.total_seconds()),
@@ -155,9 +156,7 @@ def print_ranking(console: Console, history: CardHistory) -> None:
 
 
 def _ranked(cards: Sequence[FailedCard], with_serials: bool) -> Table:
-    """A UUID is never folded, so that it can be copied."""
     rows = table("UUID", *["Serial"] * with_serials, "Episodes", "Last failure (UTC)", "Verdict")
-    rows.columns[0].no_wrap = True
     for card in cards:
         last, excused = card.last, len(card.episodes) - card.strikes
         verdict = "replace" if card.replacement else "watch" if card.strikes else "excused"

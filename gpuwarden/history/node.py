@@ -22,7 +22,6 @@ from kubeio.objects import Json
 
 _FORMAT_VERSION = 1
 _NODE_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
-_LEAST_WIDTH_BESIDE_KEYS = 36
 
 
 class NoHistoryError(Exception):
@@ -142,16 +141,13 @@ def _print_events(console: Console, entries: list[TimelineEntry]) -> None:
         notes += ["(an earlier node of this name)"] if entry.of_earlier_node else []
         heading = "  ".join([f"{in_words(entry.time)} UTC", entry.source, entry.reason, *notes])
         say(console, heading, "yellow" if entry.type == "Warning" else "cyan")
-        for line in plain(entry.message).wrap(console, max(console.width - 2, 1)):
-            say(console, f"  {line.plain.rstrip()}")
+        say(console, f"  {entry.message}")
     console.print(plain("Older Events may have expired, on most clusters after an hour.", style="dim"))
 
 
 def _print_labels(console: Console, labels: list[Label]) -> None:
     say(console, "Who last wrote each label", "bold")
     rows = table("Label", "Value", "Field manager", "No later than (UTC)")
-    longest = max((len(label.key) for label in labels), default=0)
-    rows.columns[0].no_wrap = longest + _LEAST_WIDTH_BESIDE_KEYS <= console.width
     for label in labels:
         managers = [setter.manager for setter in label.setters] or ["not recorded"]
         times = [in_words(time) if time else "not recorded" for _, time in label.setters]

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console, Group
+from rich.console import Console
+from rich.text import Text
 
 from gpuwarden.audit.finding import AuditFinding
 from gpuwarden.audit.grouping import by_cause
 from gpuwarden.audit.run import Audit
+from gpuwarden.fleet.fleet import NotChecked
+from gpuwarden.fleet.node_state import Service
 from gpuwarden.views.terminal import Command, badge, counted, plain, say, section, table
 from kubeio.logs import named
 from kubeio.objects import Json
@@ -33,6 +36,15 @@ def item_of(finding: AuditFinding) -> Json:
         "diagnosis": {"id": found.id, "cause": found.cause, "cure": found.cure} if found.id else None,
         "evidence": [each._asdict() for each in found.quotes],
         "setApartBy": finding.set_apart_by or None,
+        "facts": (finding.facts or {}) | ({"nodesAffected": list(finding.costs)} if finding.costs else {}),
+    }
+
+
+def not_checked_json(gaps: Sequence[NotChecked], **facts: object) -> Json:
+    """The end of a document: what was not checked, and the fields for its sentences."""
+    return {
+        "notChecked": list(map(str, gaps)),
+        "facts": facts | {"notChecked": [each._asdict() for each in gaps]},
     }
 
 
@@ -48,9 +60,19 @@ def details_of(item: Json) -> Iterator[str]:
         yield f"Unlike the nodes that work: {item['setApartBy']}."
 
 
+def service_json(service: Service) -> Json:
+    return {
+        "state": service.state,
+        "gpusPresent": service.supply.present,
+        "gpusOnOffer": service.gpus_on_offer,
+    }
+
+
 def as_json(audit: Audit) -> Json:
     fleet = audit.fleet
     numbers = {id(each): number for number, group in enumerate(audit.causes, 1) for each in group}
+    accused = {each.name for each in audit.findings if each.kind == "Node"}
+    nodes = {view.name: service_json(view.service) for view in fleet.views if view.name in accused}
     return {
         "version": _FORMAT_VERSION,
         "operatorNamespace": fleet.cluster.operator.namespace,
@@ -66,14 +88,13 @@ def as_json(audit: Audit) -> Json:
             }
             for rule, group in _by_rule(audit.findings).items()
         ],
-        "notChecked": list(audit.not_checked),
+        **not_checked_json(audit.not_checked, nodes=nodes),
     }
 
 
 def print_report(console: Console, audit: Audit) -> None:
     narrow = console.width < _LEAST_WIDTH_OF_FOUR_COLUMNS
     findings = table("Rule", "Finding") if narrow else table("Rule", "Severity", "Where", "Finding")
-    findings.columns[0].no_wrap = True
     commands: list[str] = []
     for rule, group in _by_rule(audit.findings).items():
         rows = by_cause(group)
@@ -86,7 +107,7 @@ def print_report(console: Console, audit: Audit) -> None:
             )
             lines = [f"As on {equal[0].name}: " * differs + item["message"], *details_of(item)]
             if narrow:
-                findings.add_row(Group(plain(rule), severity), Group(where, plain(*lines, "")))
+                findings.add_row(_below(plain(rule), severity), _below(where, plain(*lines, "")))
             else:
                 findings.add_row(plain(rule), severity, where, plain(*lines))
         if hidden := sum(map(len, rows[_MOST_SHOWN:])):
@@ -95,7 +116,7 @@ def print_report(console: Console, audit: Audit) -> None:
     if audit.findings:
         console.print(findings)
     section(console, "Cures", map(Command, commands))
-    section(console, "Not checked", audit.not_checked)
+    section(console, "Not checked", map(str, audit.not_checked))
     if audit.findings or audit.not_checked:
         say(console)
     fleet, faults = audit.fleet, audit.faults
@@ -103,6 +124,10 @@ def print_report(console: Console, audit: Audit) -> None:
     pools += f" and {counted(len(fleet.cluster.pools), 'pool')}" if fleet.cluster.pools else ""
     found = f"{counted(faults, 'fault')}, {counted(audit.warnings, 'warning')}"
     say(console, f"{counted(len(fleet.nodes), 'node')}{pools} checked: {found}.", "bold")
+
+
+def _below(*parts: Text) -> Text:
+    return Text("\n").join(parts)
 
 
 def _first(lines: list[str], prefix: str = "") -> list[str]:

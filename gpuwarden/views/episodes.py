@@ -1,7 +1,7 @@
 """An episode and the pods that it hit, as JSON and in words."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from rich.console import Console
 
@@ -9,8 +9,8 @@ from gpulabels.repair import RepairResult
 from gpuwarden.fleet.clock import in_utc
 from gpuwarden.journal.blame import Excuse
 from gpuwarden.journal.episodes import Episode, Hit, Stake
-from gpuwarden.views.terminal import plain, say
-from gpuwarden.views.times import in_json
+from gpuwarden.views.terminal import say
+from gpuwarden.views.times import stamp
 from kubeio.logs import named
 from kubeio.objects import Json
 
@@ -31,10 +31,6 @@ _RESULTS = {
     RepairResult.REPLACED: "the node was replaced",
 }
 _STAKES = {Stake.HOLDS: "Hit", Stake.MAY_HOLD: "Perhaps hit", Stake.WAITS: "Kept waiting"}
-
-
-def _stamp(moment: datetime | None) -> str | None:
-    return in_json(moment) if moment else None
 
 
 def lasting(span: timedelta) -> str:
@@ -66,12 +62,12 @@ def episode_json(episode: Episode, excuse: Excuse | None) -> Json:
         "node": episode.node,
         "gpu": episode.gpu,
         **{key: text or None for key, text in texts.items()},
-        "failedAt": _stamp(episode.failed_at),
-        "closedAt": _stamp(episode.closed_at),
-        "recoveredAt": _stamp(episode.recovered_at),
-        "reopenedAt": _stamp(episode.reopened_at),
-        "nodeGoneAt": _stamp(episode.node_gone_at),
-        "repairs": [{"askedAt": _stamp(each.at), "result": each.result} for each in episode.repairs],
+        "failedAt": stamp(episode.failed_at),
+        "closedAt": stamp(episode.closed_at),
+        "recoveredAt": stamp(episode.recovered_at),
+        "reopenedAt": stamp(episode.reopened_at),
+        "nodeGoneAt": stamp(episode.node_gone_at),
+        "repairs": [{"askedAt": stamp(each.at), "result": each.result} for each in episode.repairs],
         "faults": [
             {
                 "reason": each.reason,
@@ -159,5 +155,4 @@ def print_episodes(
             *_hits(episode),
             *excused,
         ):
-            for line in plain(text).wrap(console, max(console.width - 2, 1)):
-                say(console, f"  {line.plain.rstrip()}")
+            say(console, f"  {text}")

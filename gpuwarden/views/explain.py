@@ -22,8 +22,9 @@ from gpuwarden.objects.controller_record import record_on
 from gpuwarden.objects.node import Node
 from gpuwarden.objects.rollout_record import as_arguments, rollout_on
 from gpuwarden.rollout.progress import detail_of
-from gpuwarden.views.audit import details_of, item_of
+from gpuwarden.views.audit import details_of, item_of, not_checked_json
 from gpuwarden.views.failure import failure_json, pod_lines
+from gpuwarden.views.node_fields import node_fields
 from gpuwarden.views.repairs import is_in_repair, repair_in_brief, repairs_among
 from gpuwarden.views.terminal import STATE_STYLES, Command, Detail, headline, plain, say, section, table
 from kubeio.logs import shown
@@ -63,7 +64,7 @@ def explanation_of(fleet: Fleet) -> Json:
         "faults": msgspec.to_builtins(faults_on(node)),
         "controller": list(_acts_of_controller(view)),
         "findings": [{"rule": each.rule, **item_of(each)} for each in audit.findings],
-        "notChecked": audit.not_checked,
+        **not_checked_json(audit.not_checked, **node_fields(view)),
     }
 
 

@@ -10,6 +10,7 @@ from gpuwarden.fleet.stuck_pod.case import Answer, PodCase, PodReason
 from gpuwarden.fleet.stuck_pod.pending import why_pending
 from gpuwarden.fleet.stuck_pod.placed import why_held
 from gpuwarden.objects.pod_messages import PodMessage
+from gpuwarden.views.audit import not_checked_json
 from gpuwarden.views.terminal import Command, counted, headline, section
 from kubeio.logs import named
 from kubeio.objects import Json, dig
@@ -55,7 +56,7 @@ def pod_as_json(case: PodCase, answer: Answer) -> Json:
         "advice": list(answer.advice),
         "commands": list(answer.commands),
         "askAdministrator": list(_for_administrator(case, answer)),
-        "notChecked": list(map(str, case.unread)),
+        **not_checked_json(case.unread),
     }
 
 

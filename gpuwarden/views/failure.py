@@ -1,8 +1,9 @@
 """How `explain` opens on a failed node: the fault, and the pods that it has hit."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
-from gpulabels.agent import HEALTHY_CONDITION
+from gpulabels.agent import FAILURE_LABEL, HEALTHY_CONDITION
 from gpuwarden.fleet.clock import in_utc
 from gpuwarden.journal.episodes import Hit, Stake
 from gpuwarden.journal.hits import Impact, Span
@@ -11,6 +12,7 @@ from gpuwarden.objects.agent_record import faults_on
 from gpuwarden.objects.node import Node
 from gpuwarden.views.episodes import hit_json
 from gpuwarden.views.terminal import counted
+from gpuwarden.views.times import stamp
 from kubeio.logs import named, shorten
 from kubeio.objects import Json
 
@@ -27,6 +29,9 @@ def failure_json(node: Node, impact: Impact | None) -> Json | None:
         return None
     pods = impact.pods if impact else ()
     return {
+        "id": node.all_labels.get(FAILURE_LABEL),
+        "reason": node.conditions[HEALTHY_CONDITION].reason or None,
+        "since": stamp(_since(node)),
         "fault": list(_fault(node)),
         "podsHit": impact
         and [
@@ -45,11 +50,15 @@ def pod_lines(failure: Json) -> list[str]:
     return [*(each["told"] for each in failure["podsHit"]), *more] or ["none"]
 
 
+def _since(node: Node) -> datetime | None:
+    times = (each.since for each in faults_on(node) if each.since.tzinfo and EARLIEST <= each.since <= LATEST)
+    return min(times, default=node.conditions[HEALTHY_CONDITION].since)
+
+
 def _fault(node: Node) -> Iterator[str]:
     health, faults = node.conditions[HEALTHY_CONDITION], faults_on(node)
     yield health.message
-    times = (each.since for each in faults if each.since.tzinfo and EARLIEST <= each.since <= LATEST)
-    since = min(times, default=health.since)
+    since = _since(node)
     facts = {
         "since": since and in_utc(since),
         "remedy:": ", ".join(dict.fromkeys(each.remedy for each in faults)),

@@ -13,6 +13,7 @@ from gpuwarden.repair.emptying import in_the_way, why_spared
 from gpuwarden.repair.record import repair_on
 from gpuwarden.repair.requests import is_requested
 from gpuwarden.views.terminal import Command, plain, say, section, table
+from gpuwarden.views.times import in_json
 from kubeio.objects import Json
 
 _MOST_PODS_SHOWN = 10
@@ -37,6 +38,7 @@ def _repair_of(node: Node) -> Json:
         "node": node.name,
         "stage": str(record.stage) if record else "unrecorded",
         "since": in_utc(record.since) if record else "",
+        "stageBeganAt": record and in_json(record.since),
         "requestStands": is_requested(node),
         "attempts": record.tries if record else 0,
         "waitsFor": record.detail if record and not is_given_up else "",

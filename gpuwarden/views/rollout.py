@@ -13,6 +13,7 @@ from gpuwarden.rollout.offers import Demand, stranded
 from gpuwarden.rollout.progress import RolloutProgress, detail_of, rollouts_among
 from gpuwarden.rollout.proposal import Proposal
 from gpuwarden.views.terminal import counted, plain, say, section, table
+from gpuwarden.views.times import in_json
 from gpuwarden.views.upgrade import time_left_in_words, upgrade_lines
 from kubeio.logs import named
 from kubeio.objects import Json
@@ -97,12 +98,16 @@ def _rollout(rollout: RolloutProgress, now: datetime, jobs: Jobs, waits: Mapping
         "state": state if rollout.left else "done",
         "driver": "controller" if rollout.by_controller else "command",
         "lastWritten": in_utc(rollout.last_written),
+        "lastWrittenAt": in_json(rollout.last_written),
+        "undo": rollout.members[0][1].is_undo,
         "stages": rollout.counts,
         "secondsLeft": left and round(left.total_seconds()),
         "nodes": [
             {
                 "name": view.name,
                 "stage": record.stage,
+                "labels": record.target,
+                "jobs": jobs.get(view.name),
                 "detail": waits.get(view.name) or detail_of(view, record, jobs.get(view.name, ())) or None,
             }
             for view, record in rollout.members

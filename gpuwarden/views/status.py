@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
-from rich.console import Console
-from rich.table import Table
+from rich.console import Console, Group, RenderableType
+from rich.table import Column, Table
 from rich.text import Text
 
 from gpuconfig.settings.pools import DeclaredPool
@@ -19,6 +20,7 @@ from gpuwarden.fleet.node_state import NodeState, Service
 from gpuwarden.fleet.quarantine import seems_closed_by
 from gpuwarden.objects.node import Node
 from gpuwarden.rollout.pools import drift_of, pools_of
+from gpuwarden.views.audit import not_checked_json, service_json
 from gpuwarden.views.repairs import repair_in_brief, repairs_among
 from gpuwarden.views.rollout import rollout_in_brief, rollouts_of
 from gpuwarden.views.terminal import STATE_STYLES, counted, plain, say, section, table
@@ -79,11 +81,15 @@ def status_of(audit: Audit, by: str = "") -> Json:
     pools: dict[str, list[Member]] = {}
     for member in members:
         pools.setdefault(pool_of(member[0], by, fleet.cluster.pools), []).append(member)
+    rules: dict[str, set[str]] = {}
+    for each in audit.findings:
+        for name in (each.name,) if each.kind == "Node" else each.costs:
+            rules.setdefault(name, set()).add(each.rule)
     return {
         "version": _FORMAT_VERSION,
         "total": totals_of(members, fleet),
         "pools": [
-            {"name": name, **totals_of(pool, fleet), "members": list(map(_member, pool))}
+            {"name": name, **totals_of(pool, fleet), "members": [_member(each, rules) for each in pool]}
             for name, pool in sorted(pools.items())
         ],
         "causes": _causes(members),
@@ -97,7 +103,7 @@ def status_of(audit: Audit, by: str = "") -> Json:
         "repairs": repairs_among(fleet.nodes),
         "faults": faults,
         "warnings": audit.warnings,
-        "notChecked": audit.not_checked,
+        **not_checked_json(audit.not_checked),
     }
 
 
@@ -129,14 +135,14 @@ def totals_of(members: Sequence[Member], fleet: Fleet) -> Json:
     }
 
 
-def _member(member: Member) -> Json:
+def _member(member: Member, rules: Mapping[str, set[str]]) -> Json:
     node, service = member
     return {
         "name": node.name,
-        "state": service.state,
+        **service_json(service),
+        "serves": service.serves,
         "cause": service.cause or None,
-        "gpusPresent": service.supply.present,
-        "gpusOnOffer": service.gpus_on_offer,
+        "rules": sorted(rules.get(node.name, ())),
     }
 
 
@@ -179,7 +185,7 @@ def print_status(console: Console, status: Json) -> None:
         if hidden := len(status["pools"]) - len(pools):
             say(console, f"and {counted(hidden, 'more pool')} (-o json)")
         say(console)
-        console.print(_map(pools, as_bars=total["nodes"] > _MOST_CELLS))
+        console.print(_map(pools, console.width, as_bars=total["nodes"] > _MOST_CELLS))
         console.print(Text("   ").join(_legend(state, count) for state, count in total["states"].items()))
     section(console, "Commonest causes", map(_cause, status["causes"][:_MOST_CAUSES]))
     if status["upgrade"].keys() - {UPGRADE_DONE}:
@@ -231,14 +237,17 @@ def _commonest(counts: Mapping[str, int]) -> str:
     return ", ".join(shown[:_MOST_VALUES]) + (f", {hidden} more" if hidden > 0 else "")
 
 
-def _map(pools: Sequence[Json], as_bars: bool) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(overflow="fold", max_width=32)
-    grid.add_column(overflow="fold")
+def _map(pools: Sequence[Json], width: int, as_bars: bool) -> RenderableType:
+    rows = []
     for pool in pools:
         states = _bar(pool["states"]) if as_bars else [member["state"] for member in pool["members"]]
         cells = Text.assemble(*((_MARKS[state], STATE_STYLES[state]) for state in states))
-        grid.add_row(plain(pool["name"], style="cyan"), cells)
+        rows.append((plain(pool["name"], style="cyan"), cells))
+    if max(name.cell_len for name, _ in rows) > width // 2:
+        return Group(*chain.from_iterable(rows))
+    grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for row in rows:
+        grid.add_row(*row)
     return grid
 
 

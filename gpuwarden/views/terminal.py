@@ -4,16 +4,17 @@ import os
 import textwrap
 from collections.abc import Iterable
 
-from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from gpuconfig.outcomes import Severity
 from gpuwarden.fleet.node_state import NodeState
+from gpuwarden.views.tables import WholeWordsTable
 from kubeio.logs import printable
 
-_WIDTH_IN_A_PIPE = 160
+# Wider than any line, so that grep finds a whole sentence.
+_WIDTH_IN_A_PIPE = 1_000_000
 _STYLES = {Severity.FAULT: "bold red", Severity.WARNING: "yellow"}
 STATE_STYLES = {
     NodeState.SERVING: "green",
@@ -32,7 +33,7 @@ STATE_STYLES = {
 
 
 class Command(str):
-    """A line that `section` leaves whole, so that it can be copied."""
+    """A line that is never wrapped, so that it can be copied."""
 
 
 class Detail(str):
@@ -55,19 +56,24 @@ def badge(severity: Severity) -> Text:
 
 
 def table(*headings: str) -> Table:
-    """Long words are folded, since a name that is cut short is of no use."""
-    columns = (Column(heading, overflow="fold") for heading in headings)
-    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    return WholeWordsTable(*headings)
 
 
-def say(console: Console, text: str = "", style: str = "") -> None:
-    """Never wrapped, so that a command can be copied."""
-    console.print(plain(text, style=style), soft_wrap=True)
+def say(console: Console, text: str = "", style: str = "", *, hanging: str = "") -> None:
+    """Wraps between words only, and keeps the line's indent."""
+    lines = [line := printable(text)]
+    if len(line) > console.width and not isinstance(text, Command):
+        indent = " " * (len(line) - len(line.lstrip())) + hanging
+        lines = textwrap.wrap(
+            line, console.width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
+        # A name that fills the line by itself may fit without the indent.
+        lines = [each.lstrip() if len(each) > console.width else each for each in lines]
+    console.print(Text("\n".join(lines), style), soft_wrap=True)
 
 
 def headline(console: Console, text: str, style: str) -> None:
-    """One line in a pipe, where a script may take just the first."""
-    console.print(plain(text, style=f"bold {style}"), soft_wrap=console.width >= _WIDTH_IN_A_PIPE)
+    say(console, text, f"bold {style}")
 
 
 def section(console: Console, heading: str, lines: Iterable[str]) -> None:
@@ -75,20 +81,8 @@ def section(console: Console, heading: str, lines: Iterable[str]) -> None:
         say(console)
         say(console, heading, "bold")
         for line in shown:
-            for part in [f"  {line}"] if isinstance(line, Command) else _wrapped(line, console.width):
-                say(console, part)
-
-
-def _wrapped(line: str, width: int) -> list[str]:
-    indent = "    " if isinstance(line, Detail) else "  "
-    return textwrap.wrap(
-        printable(line),
-        width,
-        initial_indent=indent,
-        subsequent_indent=indent + "  ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+            indented = f"{'    ' if isinstance(line, Detail) else '  '}{line}"
+            say(console, Command(indented) if isinstance(line, Command) else indented, hanging="  ")
 
 
 def counted(count: int, noun: str) -> str:

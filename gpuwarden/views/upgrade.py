@@ -30,8 +30,13 @@ def upgrade_progress(fleet: Fleet) -> Json | None:
     if not (queued or under_way or failed):
         return None
     stalls = [each for each in upgrades(fleet) if isinstance(each, AuditFinding)]
-    blocked = [{"name": each.name, "cause": each.cause or each.message} for each in stalls]
-    blocked += [{"name": name, "cause": "its driver upgrade has failed"} for name in failed]
+    blocked = [
+        {"name": each.name, "cause": each.cause or each.message, "facts": each.facts or {}} for each in stalls
+    ]
+    blocked += [
+        {"name": name, "cause": "its driver upgrade has failed", "facts": {"upgradeState": UPGRADE_FAILED}}
+        for name in failed
+    ]
     is_moving = under_way > len(stalls) or not (under_way or stalls)
     left = time_for(queued + under_way, _ends(fleet), fleet.cluster.clock.now) if is_moving else None
     return {

@@ -36,7 +36,11 @@ def test_the_json_report():
     plain = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "cpu"}}
     result = audit(node("b", {D + "dcgm": "no"}), node("ok"), plain)
     assert result.exit_code == 1
-    assert json.loads(result.stdout) == {
+    report = json.loads(result.stdout)
+    assert [f"{each['what']}: {each['why']}" for each in report.pop("facts")["notChecked"]] == report[
+        "notChecked"
+    ]
+    assert report == {
         "version": 1,
         "operatorNamespace": None,
         "checked": {"nodes": 2, "nodePools": 0},
@@ -59,6 +63,7 @@ def test_the_json_report():
                         "diagnosis": None,
                         "evidence": [],
                         "setApartBy": None,
+                        "facts": {"key": D + "dcgm", "atFault": ["no"], "fix": {D + "dcgm": "false"}},
                         "group": 1,
                     }
                 ],

@@ -55,7 +55,9 @@ def test_json_by_a_label_and_for_a_selection():
     assert pools[0]["members"][0] == {
         "name": "a2",
         "state": "not-serving",
+        "serves": False,
         "cause": "driver is crash-looping",
+        "rules": ["operand-broken"],
         "gpusPresent": 8,
         "gpusOnOffer": 0,
     }
