@@ -295,3 +295,14 @@ def test_completion_is_silent_without_an_answer(site, tmp_path):
         relay.holding = True
         assert completed(by_way_of(site.plane, relay.url), "history", "", patience=0.2) == []
         relay.holding = False
+
+
+def test_the_agents_commands_act_as_another_user_too(site, tmp_path):
+    site.add("gpu-1", "True")
+    command = [own_command("gpuwarden-agent"), "validate", "--node-name=gpu-1", f"--output-dir={tmp_path}"]
+    flags = ["--kubeconfig", site.plane.kubeconfig, "--as=ann", "--request-timeout=30s"]
+    with subprocess.Popen([*command, *flags], stderr=subprocess.PIPE, text=True) as child:
+        try:
+            assert any("ann" in line and "is forbidden" in line for line in child.stderr)
+        finally:
+            child.kill()
