@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from gpuconfig.settings.config import Config
+from gpuwarden.controller.backoff import Backoff
 from gpuwarden.controller.cache import Cache
 from gpuwarden.controller.events import Announcer
 from gpuwarden.controller.metrics import Metrics
@@ -30,7 +31,6 @@ _TICK = 0.25
 _SHARE_OF_A_CORE = 0.02
 # So that a new failure never waits behind thousands of other writes.
 _MOST_WRITES_A_PASS = 200
-_LONGEST_BACKOFF = 30.0
 _DEAD_AFTER = 300.0
 # At a stop, while the next leader waits for the Lease.
 _LAST_POD_EVENTS = 50
@@ -49,7 +49,7 @@ class Controller:
         self._audit = StandingAudit(client, config, self.metrics.show_audit, self._keeper.replacements)
         self._looks = RepairLooks(client, config, namespace, self._keeper.failed_cards_to_replace)
         self._term: int | None = None
-        self._backoff: dict[str, tuple[float, float]] = {}
+        self._backoff = Backoff()
         self._last_pass = time.monotonic()
         self._is_stopping = False
         self.metrics.leader.set_function(lambda: lease.is_leader)
@@ -73,6 +73,7 @@ class Controller:
         for queue in (self._announcer.of_writes, self._announcer.of_reports, self._keeper.teller.events):
             supervise("events", partial(_keep_sending, queue))
         while not self._is_stopping:
+            self._take_in()
             started = time.thread_time()
             has_written = self._pass()
             self._last_pass = time.monotonic()
@@ -103,7 +104,7 @@ class Controller:
             self._announcer.written(act)
             self._keeper.add(of_act(act, Deed.DONE, _now()))
 
-    def _pass(self) -> bool:
+    def _take_in(self) -> None:
         if (term := self._lease.term) is not None and term != self._term:
             self._term = term
             self._watches.look_anew(self._cache)
@@ -112,6 +113,8 @@ class Controller:
         self._watches.feed(self._cache, self._changes, _now)
         for act in self._cache.take_landed():
             self._tell_written(act)
+
+    def _pass(self) -> bool:
         if not self._may_see():
             self._changes.lose_sight()
             self._pools.lose_sight()
@@ -131,9 +134,7 @@ class Controller:
             self._keeper.add(
                 of_act(step, Deed.HELD_BACK, now) if isinstance(step, Act) else of_note(step, now)
             )
-        wanted = {act.node.name for act in plan.writes}
-        self._backoff = {name: each for name, each in self._backoff.items() if name in wanted}
-        due = [act for act in plan.writes if self._backoff.get(act.node.name, (0, 0))[0] <= now.steady]
+        due = self._backoff.due(plan.writes, now.steady)
         # Writes that hang would hold up the next pass, so only a few are tried again in each.
         fresh = sum(act.node.name not in situation.refusals for act in due)
         if due:
@@ -158,11 +159,7 @@ class Controller:
                 self._cache.note_failure(act, outcome.error, now)
             if outcome.stored:
                 self._tell_written(act)
-            # Also after a success: if something undoes each write at once, the two must not race.
-            delay = min(2 * self._backoff.get(act.node.name, (0, _TICK / 2))[1], _LONGEST_BACKOFF)
-            if outcome.result is WriteResult.CONFLICT:
-                delay = min(delay, 1.0)
-            self._backoff[act.node.name] = (now.steady + delay, delay)
+            self._backoff.note(act, now.steady, is_conflict=outcome.result is WriteResult.CONFLICT)
         self._offer_snapshots()
         return len(acts) == _MOST_WRITES_A_PASS
 

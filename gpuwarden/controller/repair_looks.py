@@ -30,7 +30,7 @@ from kubeio.objects import Json, dig
 log = logging.getLogger(__name__)
 
 _TICK = 0.25
-_HELD_EVERY, _ENFORCED_EVERY, _REPORTED_EVERY = 0.5, 2.0, 30.0
+_HELD_EVERY, _ENFORCED_EVERY, _REPORTED_EVERY = 0.5, 1.0, 30.0
 _SHARE_OF_A_CORE = 0.02
 _VERDICT_LASTS = 60.0
 _TIMEOUT = 10.0
