@@ -25,6 +25,9 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure_logging() -> None:
+    # Our lines name no source file, thread or process, and looking those up is a fifth of a line's cost.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)

@@ -10,7 +10,7 @@ from flask import Flask, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from werkzeug.exceptions import BadRequest, HTTPException, MethodNotAllowed
 
-from webhook.body import request_body
+from webhook.body import with_body
 from webhook.findings import Verdict
 from webhook.hooks import Hook
 from webhook.response import encode_response
@@ -71,16 +71,19 @@ def _review(route: str, hook: Hook, on_review: OnReview, environ: WSGIEnvironmen
     if environ["REQUEST_METHOD"] != "POST":
         raise MethodNotAllowed(description="a review must be sent with POST")
     started = time.perf_counter()
-    with request_body(environ) as body:
-        try:
-            review = parse_review(body)
-            verdict = hook.judge(review)
-        except BadReviewError as error:
-            raise BadRequest(str(error)) from error
-        answer = encode_response(review.uid, verdict)
+    review, verdict, answer = with_body(environ, partial(_judged, hook))
     on_review(route, review, verdict)
     log_review(route, review, verdict, time.perf_counter() - started)
     return answer
+
+
+def _judged(hook: Hook, body: bytes | bytearray) -> tuple[Request, Verdict, bytes]:
+    try:
+        review = parse_review(body)
+        verdict = hook.judge(review)
+    except BadReviewError as error:
+        raise BadRequest(str(error)) from error
+    return review, verdict, encode_response(review.uid, verdict)
 
 
 def _refuse(error: HTTPException) -> Response:

@@ -1,14 +1,16 @@
 """Reads a request's body within bounds of size, time and memory."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from gunicorn.http.errors import ParseException
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge, RequestTimeout, TooManyRequests
 
 from webhook.review import MAX_REVIEW_BYTES
+
+T = TypeVar("T")
 
 # The API server sends a body at once, and gives up on a Node webhook after 1 s.
 _LONGEST_SILENCE = 0.75
@@ -17,21 +19,25 @@ _ORDINARY_BYTES = 256 * 2**10
 _large_body_turn = threading.Lock()
 
 
-@contextmanager
-def request_body(environ: dict[str, Any]) -> Iterator[bytearray]:
+def with_body(environ: dict[str, Any], use: Callable[[bytes | bytearray], T]) -> T:
+    """A large body keeps its turn until `use` is done with it."""
     declared = int(environ.get("CONTENT_LENGTH") or 0)
     _refuse_past_limit(declared)
-    body = bytearray(_read_piece(environ))
-    with ExitStack() as held:
-        # Only now, so that a client that announces a large body and then stalls holds up nobody.
-        if len(body) == _ORDINARY_BYTES:
-            held.enter_context(_turn())
-            while piece := _read_piece(environ):
-                body += piece
-                _refuse_past_limit(len(body))
-        if len(body) < declared:
-            raise BadRequest(f"the body was cut short at {len(body)} of {declared} bytes")
-        yield body
+    if len(start := _read_piece(environ)) < _ORDINARY_BYTES:
+        return use(_whole(start, declared))
+    # Only now, so that a client that announces a large body and then stalls holds up nobody.
+    with _turn():
+        body = bytearray(start)
+        while piece := _read_piece(environ):
+            body += piece
+            _refuse_past_limit(len(body))
+        return use(_whole(body, declared))
+
+
+def _whole(body: bytes | bytearray, declared: int) -> bytes | bytearray:
+    if len(body) < declared:
+        raise BadRequest(f"the body was cut short at {len(body)} of {declared} bytes")
+    return body
 
 
 @contextmanager

@@ -27,9 +27,8 @@ def encode_response(uid: str, verdict: Verdict) -> bytes:
         response["warnings"] = [f"gpuwarden: {ruling.text}" for ruling in warned[:_MOST_WARNINGS]]
     if verdict.rulings:
         response["auditAnnotations"] = {
-            outcome.value: ",".join(sorted({ruling.finding.rule for ruling in rulings}))
-            for outcome in Outcome
-            if (rulings := verdict.having(outcome))
+            outcome.value: ",".join(sorted({ruling.finding.rule for ruling in verdict.having(outcome)}))
+            for outcome in dict.fromkeys(ruling.outcome for ruling in verdict.rulings)
         }
     return msgspec.json.encode(
         {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

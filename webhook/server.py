@@ -45,6 +45,9 @@ class _JsonLogger(Logger):  # type: ignore[misc]
         self.loglevel = logging.INFO
         self.error_log.propagate = True
 
+    def access(self, *_: object) -> None:
+        """There is no access log, which gunicorn would otherwise work out anew for each request."""
+
 
 class _Gunicorn(BaseApplication):  # type: ignore[misc]
     def __init__(self, app: Flask, settings: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import version
 
 from prometheus_client import Counter, Histogram, Info
@@ -37,6 +38,10 @@ LATENCY = Histogram(
 )
 
 
+# Their values come from closed sets, and `labels` checks and locks anew at each call.
+_reviews, _findings, _latency = cache(REVIEWS.labels), cache(FINDINGS.labels), cache(LATENCY.labels)
+
+
 def start_series(kind_by_route: Mapping[str, str]) -> None:
     BUILD.info({"component": "webhook", "version": version("gpuwarden")})
     for route, kind in kind_by_route.items():
@@ -54,9 +59,11 @@ def start_series(kind_by_route: Mapping[str, str]) -> None:
 
 
 def count_review(route: str, verdict: Verdict, is_dry_run: bool) -> None:
-    REVIEWS.labels(route, verdict.writer, verdict.outcome).inc()
+    _reviews(route, verdict.writer, verdict.outcome).inc()
+    if not verdict.rulings:
+        return
     for rule, outcome in {(ruling.finding.rule, ruling.outcome) for ruling in verdict.rulings}:
-        FINDINGS.labels(verdict.writer, rule, outcome).inc()
+        _findings(verdict.writer, rule, outcome).inc()
     if not is_dry_run:
         warned = (ruling.finding for ruling in verdict.having(Outcome.WARNED))
         for rule, enforced in {(each.rule, each.enforced) for each in warned}:
@@ -65,7 +72,7 @@ def count_review(route: str, verdict: Verdict, is_dry_run: bool) -> None:
 
 
 def log_review(route: str, request: Request, verdict: Verdict, seconds: float) -> None:
-    LATENCY.labels(route).observe(seconds)
+    _latency(route).observe(seconds)
     if not verdict.rulings:
         return
     subject = "/".join(filter(None, [request.namespace, request.subject]))

@@ -185,7 +185,7 @@ def main() -> None:
         else:
             like = "allowed, spaced" if case.spaced else "allowed" if "allowed" in name else "denied"
             yardstick = cases[f"OPA, operator {like}"]
-            show(name, f"{case}; {case.cpu_each / yardstick.cpu_each:.2f} of OPA's CPU", "at most 0.5")
+            show(name, f"{case}; {case.cpu_each / yardstick.cpu_each:.2f} of OPA's CPU", "at most 0.45")
     show("a replica's first denial for a node, with its proof", f"CPU {first_cpu * 1000:.2f} ms", "none")
     show("sending one Event, at most 20 a second", f"CPU {event_cpu * 1000:.2f} ms", "none")
 
