@@ -107,8 +107,8 @@ def workload_of(labels: Labels, policy: ClusterPolicy | None) -> str:
 
 def runs(operand: str, labels: Labels, policy: ClusterPolicy | None) -> bool:
     """The operand has a pod on this node, or will once its pauses are lifted."""
-    is_enabled = not (policy and policy.why_disabled(operand))
-    return is_enabled and labels.get(ALL_OPERANDS) != "false" and is_on(labels, operand)
+    is_wanted = is_on(labels, operand) and labels.get(ALL_OPERANDS) != "false"
+    return is_wanted and not (policy and policy.why_disabled(operand))
 
 
 def may_run(operand: str, labels: Labels, policy: ClusterPolicy | None) -> bool:

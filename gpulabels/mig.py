@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
-from gpulabels.keys import GPU_MEMORY, GPU_PRODUCT, Labels, number_in
+from gpulabels.keys import GPU_MEMORY, GPU_PRODUCT, MAX_VALUE_LENGTH, Labels, number_in
 
 INVALID = "MIG-INVALID"
 
@@ -43,11 +44,16 @@ class Model:
     @classmethod
     def of(cls, labels: Labels) -> Self | None:
         """None for a model that is not known here."""
-        product, is_split, _ = labels.get(GPU_PRODUCT, "").removesuffix("-SHARED").partition("-MIG-")
+        return cls._named(labels.get(GPU_PRODUCT, "")[:MAX_VALUE_LENGTH], number_in(labels, GPU_MEMORY))
+
+    @classmethod
+    @lru_cache(maxsize=64)
+    def _named(cls, label: str, mebibytes: int) -> Self | None:
+        product, is_split, _ = label.removesuffix("-SHARED").partition("-MIG-")
         for pattern, slices, usual in _MODELS:
             if re.search(rf"\b{pattern}\b", product):
                 # Once the GPUs are split, the label gives an instance's memory.
-                reported = 0 if is_split else number_in(labels, GPU_MEMORY) / 1024
+                reported = 0 if is_split else mebibytes / 1024
                 # A GH200's name can give the memory of its CPU.
                 named = re.search(r"(?<!GH200-)\b(\d{2,3})GB\b", product)
                 size = reported or (int(named[1]) if named else usual)

@@ -2,13 +2,16 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import textwrap
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from dev.bench import big_fleet
 from dev.bench.real_size import real_size_node
@@ -20,8 +23,7 @@ from kubeio.objects import Json
 
 MAPS = "/api/v1/namespaces/gpu-operator/configmaps"
 FAULTY_ONE_IN = 10
-# The quickest counts, of the bare read too. The first read after a fill is the slowest by far.
-ROUNDS = 3
+ROUNDS = 5
 _MISTAKE = {"nvidia.com/gpu.deploy.client": "False"}
 # A child's peak memory starts at its parent's, so a small process starts each command.
 _LAUNCHER = """
@@ -47,8 +49,13 @@ def _save(path: Path, count: int) -> None:
         file.write('\n    ],\n    "kind": "List"\n}\n')
 
 
-def _run(kubeconfig: Path, *arguments: str) -> tuple[Json, float, float]:
-    """The report, seconds, and peak resident MiB."""
+class CommandRun(NamedTuple):
+    report: Json
+    seconds: float
+    peak_mib: float
+
+
+def _run(kubeconfig: Path, *arguments: str) -> CommandRun:
     command = [sys.executable, "-S", "-c", _LAUNCHER, str(own_command("gpuwarden")), *arguments, "-o", "json"]
     started = time.perf_counter()
     done = subprocess.run(
@@ -57,11 +64,19 @@ def _run(kubeconfig: Path, *arguments: str) -> tuple[Json, float, float]:
     seconds = time.perf_counter() - started
     if not done.stdout:
         raise RuntimeError(done.stderr)
-    return json.loads(done.stdout), seconds, int(done.stderr.split()[-1]) / 1024
+    return CommandRun(json.loads(done.stdout), seconds, int(done.stderr.split()[-1]) / 1024)
 
 
-def _best_run(kubeconfig: Path, command: str) -> tuple[Json, float, float]:
-    return min((_run(kubeconfig, command) for _ in range(ROUNDS)), key=lambda run: run[1])
+def _spread(seconds: Sequence[float]) -> str:
+    return f"{statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
+
+
+def _show_runs(what: str, runs: Sequence[CommandRun], yardstick: float, limit: str) -> float:
+    """Returns the median."""
+    seconds, peak = [run.seconds for run in runs], max(run.peak_mib for run in runs)
+    median = statistics.median(seconds)
+    show(what, f"{_spread(seconds)}, {median / yardstick:.2f} times, {peak:.0f} MiB", f"at most {limit}")
+    return median
 
 
 def _expect(found: object, expected: object) -> None:
@@ -87,23 +102,27 @@ def main() -> None:
         big_fleet.fill(plane, count)
         list(pool.map(lambda number: plane.admin.create(MAPS, _generated_config(number)), range(count)))
         list(pool.map(lambda number: plane.set_labels(big_fleet.node_name(number), _MISTAKE), faulty))
-        bare, pods, size = min(big_fleet.bare_read(plane) for _ in range(ROUNDS))
-        show(f"a bare read of {count:,} nodes and {pods:,} pods of {size:.0f} KB", f"{bare:.1f} s", "")
-        for command, target in (("audit", "1.5"), ("status", "0.5")):
-            report, healthy, peak = _best_run(plane.kubeconfig, command)
-            _expect(report["faults"], 1)
-            figure = f"{healthy:.1f} s, {healthy / bare:.2f} times that, {peak:.0f} MiB"
-            show(f"{command} from a cluster", figure, f"at most {target} times, 200 MiB")
-        _expect(report["total"]["serving"], count)
+        # In turns, as the API server's collector makes any one of them take up to twice as long.
+        rounds = [
+            (big_fleet.bare_read(plane), _run(plane.kubeconfig, "audit"), _run(plane.kubeconfig, "status"))
+            for _ in range(ROUNDS)
+        ]
+        reads, audits, statuses = zip(*rounds, strict=True)
+        bare, pods, size = statistics.median_low(reads)
+        spread = _spread([each[0] for each in reads])
+        show(f"a bare read of {count:,} nodes and {pods:,} pods of {size:.0f} KB", spread, "")
+        _expect([run.report["faults"] for run in (*audits, *statuses)], [1] * 2 * ROUNDS)
+        _expect(statuses[0].report["total"]["serving"], count)
+        _show_runs("audit from a cluster", audits, bare, "1.5 bare reads")
+        healthy = _show_runs("status from a cluster", statuses, bare, "0.5 bare reads")
         report, seconds, _ = _run(plane.kubeconfig, "explain", big_fleet.node_name(count - 1))
         _expect(report["state"], "serving")
         show("explain from a cluster", f"{seconds:.1f} s", "at most 3 s")
 
         big_fleet.break_every_node(plane, count)
-        report, seconds, peak = _best_run(plane.kubeconfig, "status")
-        _expect(report["total"]["states"], {"not-serving": count})
-        figure = f"{seconds:.1f} s, {seconds / healthy:.1f} times a healthy fleet's, {peak:.0f} MiB"
-        show("status with every node broken", figure, "at most 5 times, 200 MiB")
+        broken = [_run(plane.kubeconfig, "status") for _ in range(ROUNDS)]
+        _expect(broken[0].report["total"]["states"], {"not-serving": count})
+        _show_runs("status with every node broken", broken, healthy, "5 times a healthy fleet's")
 
 
 if __name__ == "__main__":

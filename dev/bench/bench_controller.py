@@ -120,7 +120,7 @@ def main(count: int, all_fail: bool) -> None:
         fill(plane, count)
         report_all(plane, range(count), "True")
         controller = LocalController(plane, values)
-        episodes, bare = fill_history(plane, count), min(bare_read(plane)[0] for _ in range(3))
+        episodes, bare = fill_history(plane, count), statistics.median(bare_read(plane)[0] for _ in range(5))
         started = time.monotonic()
         controller.start()
         with controller.process:

@@ -116,8 +116,8 @@ class Fleet:
             if pod.trouble and not self.cluster.clock.is_recent(pod.trouble.since)
         ]
 
-    @property
-    def views(self) -> list[NodeView]:
+    @cached_property
+    def views(self) -> Sequence[NodeView]:
         return list(map(self.of, self.nodes))
 
 

@@ -37,8 +37,7 @@ class Alarm:
         if _GOOD_IF_TRUE.search(kind):
             is_raised = status == "False"
         else:
-            words = _DENIED.sub("", f"{kind} {reason}")
-            is_raised = status == "True" and _BAD_IF_TRUE.search(words) is not None
+            is_raised = status == "True" and bool(_BAD_IF_TRUE.search(_DENIED.sub("", f"{kind} {reason}")))
         if not is_raised:
             return None
         message = start_of(str(dig(condition, "message") or reason), _MOST_KEPT_CHARACTERS)

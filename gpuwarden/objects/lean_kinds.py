@@ -1,8 +1,8 @@
-"""The two kinds of which a fleet has thousands, without a node's images and a pod's `managedFields`."""
+"""The kinds of which a fleet has thousands, without a node's images and the others' `managedFields`."""
 
 from typing import Any, TypedDict
 
-from gpuwarden.objects.kinds import NODES, PODS
+from gpuwarden.objects.kinds import CONFIG_MAPS, NODES, PODS
 from kubeio.lean import LeanDecoder
 
 
@@ -20,7 +20,7 @@ class _NodeFields(TypedDict, total=False):
     status: _NodeStatusFields
 
 
-class _PodMetadataFields(TypedDict, total=False):
+class _MetadataFields(TypedDict, total=False):
     name: Any
     generateName: Any
     namespace: Any
@@ -36,9 +36,19 @@ class _PodMetadataFields(TypedDict, total=False):
 
 
 class _PodFields(TypedDict, total=False):
-    metadata: _PodMetadataFields
+    metadata: _MetadataFields
     spec: Any
     status: Any
 
 
-LEAN_DECODERS = {NODES: LeanDecoder(_NodeFields), PODS: LeanDecoder(_PodFields)}
+class _ConfigMapFields(TypedDict, total=False):
+    metadata: _MetadataFields
+    data: Any
+    binaryData: Any
+
+
+LEAN_DECODERS = {
+    NODES: LeanDecoder(_NodeFields),
+    PODS: LeanDecoder(_PodFields),
+    CONFIG_MAPS: LeanDecoder(_ConfigMapFields),
+}

@@ -8,6 +8,8 @@ from kubeio.objects import Json, dig, listed
 _COLUMNS = ("Name", "Ready", "Status", "Node")
 _RANDOM_END_OF_A_NAME = 5
 
+RowLook = tuple[str, str, str, bool]
+
 
 class PodRow(NamedTuple):
     name: str
@@ -25,7 +27,7 @@ class PodRow(NamedTuple):
         return self.status == "Running" and ready == total
 
     @property
-    def look(self) -> tuple[str, str, str, bool]:
+    def look(self) -> RowLook:
         """The same for the pods of one maker that are in one state."""
         return self.name[:-_RANDOM_END_OF_A_NAME], self.ready, self.status, self.has_succeeded
 
@@ -41,6 +43,8 @@ def rows_in(table: Json) -> list[PodRow] | None:
 def _rows(table: Json, name: int, ready: int, status: int, node: int) -> Iterator[PodRow]:
     for row in listed(table, "rows"):
         cells = row["cells"]
-        has_succeeded = any(each.get("reason") == "Succeeded" for each in row.get("conditions", ()))
+        has_succeeded = "conditions" in row and any(
+            each.get("reason") == "Succeeded" for each in row["conditions"]
+        )
         place = "" if cells[node] == "<none>" else cells[node]
         yield PodRow(cells[name], cells[ready], cells[status], place, has_succeeded)

@@ -5,6 +5,7 @@ A sketch lacks the pod's times, and whatever admission did to that one pod. So n
 word, and `audit/doubts.py` says where it will not do.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,7 +15,7 @@ from gpuwarden.fleet.cluster import by_node
 from gpuwarden.fleet.fleet import Doubts, Fleet
 from gpuwarden.objects.kinds import PODS
 from gpuwarden.objects.pod import OperandPod
-from gpuwarden.objects.pod_row import PodRow
+from gpuwarden.objects.pod_row import PodRow, RowLook
 from gpuwarden.objects.roles import Role
 from gpuwarden.sources.cluster import ClusterSource
 from gpuwarden.sources.lists import Lists
@@ -97,22 +98,26 @@ class _PodSketches:
     def _sample(self, node: str, left: dict[str, PodRow]) -> None:
         """Reads this node's pods, and sketches their twins. Both leave `left`."""
         own = {name: left.pop(name) for name, row in list(left.items()) if row.node == node}
+        models: dict[RowLook, OperandPod] = {}
+        hashes, looks = [], Counter(row.look for row in own.values())
         for item in self._items_on(node):
             pod = self._record(item)
             self._pods[pod.name] = pod
-            if (row := own.get(pod.name)) is None:
+            # Two pods of one look are of two templates, which the rows of their twins cannot tell apart.
+            if (row := own.get(pod.name)) is None or looks[row.look] > 1:
                 continue
-            twins: Iterable[PodRow] = ()
             if row.has_succeeded and pod.phase == "Succeeded" and pod.role in _TESTS:
-                twins = list(left.values())
+                models[row.look] = pod
             elif row.is_running_well and _runs_well(pod) and (hash_ := _hash_of(item)):
-                self._selectors[selector := f"{_TEMPLATE_HASH}={hash_}"] = pod.operand
-                twins = self._source.pod_rows(self._namespace, labels=selector) or ()
-            look = row.look
-            for twin in twins:
-                if twin.look == look and twin.name in left:
-                    del left[twin.name]
-                    self._pods[twin.name] = pod.as_sketch_of(twin.name, twin.node)
+                self._selectors[f"{_TEMPLATE_HASH}={hash_}"], models[row.look] = pod.operand, pod
+                hashes.append(hash_)
+        # Asking for the few pods of other templates is quicker than asking for the many of these.
+        selector = f"{_TEMPLATE_HASH} notin ({','.join(hashes)})"
+        others = self._source.pod_rows(self._namespace, labels=selector) if hashes else None
+        strangers = left.keys() if others is None else {row.name for row in others}
+        for name, row in list(left.items()):
+            if (model := models.get(row.look)) and (row.has_succeeded or name not in strangers):
+                self._pods[name] = model.as_sketch_of(name, left.pop(name).node)
 
     def _read_nodes(self, nodes: Collection[str]) -> None:
         with ThreadPoolExecutor(_AT_ONCE) as pool:

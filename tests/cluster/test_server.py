@@ -24,7 +24,7 @@ from dev.reviews import account_user, node_review
 from dev.tools import own_command
 from dev.webhook import Webhook
 from tests.support.children import children_run_first, constant
-from webhook.body import request_body
+from webhook.body import with_body
 
 PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 ROUTES = ["/mutate/nodes", "/validate/nodes", "/mutate/pods"]
@@ -200,18 +200,19 @@ class TestBadInput:
         assert "badly framed" in text
 
 
-def reading(sent, declared):
-    return request_body({"CONTENT_LENGTH": str(declared), "wsgi.input": io.BytesIO(bytes(sent))})
+def reading(sent, declared, use=len):
+    return with_body({"CONTENT_LENGTH": str(declared), "wsgi.input": io.BytesIO(bytes(sent))}, use)
 
 
 def test_only_a_body_that_really_is_large_waits_for_its_turn():
-    with reading(2**20, 2**20) as large:
-        with reading(900, 900) as small:
-            assert (len(large), len(small)) == (2**20, 900)
-        with pytest.raises(BadRequest, match="cut short at 900 of 1048576 bytes"), reading(900, 2**20):
-            pass
-        with pytest.raises(TooManyRequests), reading(2**20, 2**20):
-            pass
+    def meanwhile(large):
+        with pytest.raises(BadRequest, match="cut short at 900 of 1048576 bytes"):
+            reading(900, 2**20)
+        with pytest.raises(TooManyRequests):
+            reading(2**20, 2**20)
+        return len(large), reading(900, 900)
+
+    assert reading(2**20, 2**20, meanwhile) == (2**20, 900)
 
 
 def status_unless_cut_off(webhook, request):
