@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from enum import StrEnum
+from functools import partial
 from typing import Any, Self
 from urllib.parse import urlencode
 
@@ -23,7 +24,7 @@ from kubeio.credentials import Connection, connect
 from kubeio.errors import ApiError, CutOffError, UnreachableError
 from kubeio.impersonation import NOBODY, Impersonation
 from kubeio.objects import Json
-from kubeio.paging import walk
+from kubeio.paging import Body, walk
 
 Params = Mapping[str, str | int]
 Decode = Callable[[bytes | bytearray], Json | None]
@@ -130,20 +131,16 @@ class Client:
         gives up on it after a minute, so do nothing slow between two items.
         """
 
-        def ask(paging: Params) -> urllib3.BaseHTTPResponse:
+        def ask(paging: Params) -> Body:
             query = {**(params or {}), **paging}
-            return self.request("GET", path, params=query, headers={"Accept": accept}, stream=True)
+            return pieces(self.request("GET", path, params=query, headers={"Accept": accept}, stream=True))
 
-        def read(response: urllib3.BaseHTTPResponse, most_bytes: float) -> tuple[Json, int] | None:
-            data = bytearray()
+        def pieces(response: urllib3.BaseHTTPResponse) -> Body:
             with closing(response), self._one_line_errors(f"GET {path}"):
-                for piece in response.stream(2**18, decode_content=True):
-                    data += piece
-                    if len(data) > most_bytes:
-                        return None
-            return self._object(data, f"GET {path}", lean), len(data)
+                yield from response.stream(2**18, decode_content=True)
 
-        return walk(ask, read, limit, snapshot=snapshot, asks_ahead=lean is not None)
+        decode = partial(self._object, name=f"GET {path}", decode=lean)
+        return walk(ask, decode, limit, snapshot=snapshot, asks_ahead=lean is not None)
 
     def cached_list(
         self, path: str, params: Params, *, accept: str = JSON, lean: Decode | None = None

@@ -36,17 +36,21 @@ def test_what_is_no_list_stays_recognisable(text, page):
     assert decode(text) == page
 
 
-def test_the_third_page_is_asked_for_while_the_second_is_read_and_its_expiry_is_survived():
+def test_the_third_page_is_asked_for_before_the_second_has_come_and_its_expiry_is_survived():
     tokens, has_asked = [], threading.Event()
+
+    def body(token):
+        yield b'{"metadata":{"continue":"%s"},' % {"": b"b", "b": b"c"}.get(token, b"")
+        assert token != "b" or has_asked.wait(60)
+        yield b'"items":["%s"]}' % token.encode()
 
     def ask(paging):
         tokens.append(token := paging.get("continue", ""))
         if token == "c":
             has_asked.set()
             raise ApiError(410, "Expired", "expired", resume="d")
-        return {"metadata": {"continue": {"": "b", "b": "c"}.get(token)}, "items": [token]}
+        return body(token)
 
-    pages = walk(ask, lambda page, _most: (page, 1), 1, snapshot=False, asks_ahead=True)
+    pages = walk(ask, json.loads, 1, snapshot=False, asks_ahead=True)
     assert (next(pages)["items"], tokens) == ([""], [""])
-    assert (next(pages)["items"], has_asked.wait(60)) == (["b"], True)
-    assert ([page["items"] for page in pages], tokens) == ([["d"]], ["", "b", "c", "d"])
+    assert ([page["items"] for page in pages], tokens) == ([["b"], ["d"]], ["", "b", "c", "d"])
