@@ -4,7 +4,7 @@
   resources: [nodes]
   verbs: [list, watch{{ if has "enforce" (values $modes) }}, patch{{ end }}]
 {{- /* Also once repair is no longer enforced, since a request may still stand. Its policy then lets it only withdraw. */}}
-{{- if eq $modes.quarantine "enforce" }}
+{{- if include "gpuwarden.withdrawals" . }}
 - apiGroups: [""]
   resources: [nodes/status]
   verbs: [patch]

@@ -1,7 +1,8 @@
 {{- /* RBAC can only let the controller patch the whole status of every node, with its labels and annotations.
 This narrows it to a repair's record and request. */}}
 {{- $controller := include "gpuwarden.controller" . | fromYaml }}
-{{- if and $controller.enabled (eq $controller.modes.quarantine "enforce") }}
+{{- $withdrawn := include "gpuwarden.withdrawals" . }}
+{{- if and $controller.enabled $withdrawn }}
 {{- $labels := list }}
 {{- range $key, $value := $controller.settings.repair.label }}
 {{- $labels = append $labels (print $key "=" $value) }}
@@ -50,7 +51,7 @@ spec:
         variables.changedLabels.filter(k, !(
           (variables.asks && k + '=' + variables.sentLabels[?k].orValue('?') in {{ toJson $labels }}) ||
           (size(variables.sentRequest) == 0 &&
-            k + '=' + variables.liveLabels[?k].orValue('?') in {{ toJson $labels }})))
+            k + '=' + variables.liveLabels[?k].orValue('?') in {{ $withdrawn }})))
   validations:
     {{- if eq $controller.modes.repair "enforce" }}
     - expression: |-
