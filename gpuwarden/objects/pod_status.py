@@ -18,7 +18,7 @@ _RESTARTS_OF_A_LOOP = 3
 # Restarts add up over months, and a crash after a run this long is not part of a loop.
 _SOUND_RUN = timedelta(hours=1)
 # The runtime could not run the command, so only the pod's events and status say why.
-_NEVER_RAN = ("StartError", "ContainerCannotRun")
+NEVER_RAN = ("StartError", "ContainerCannotRun")
 
 
 class Symptom(StrEnum):
@@ -108,7 +108,7 @@ def _of_container(status: Any, created: datetime | None, since: datetime | None)
         return Trouble(Symptom.CANNOT_PULL, waiting, name, restarts, since, message=said)
     if waiting == "CrashLoopBackOff" or _keeps_crashing(status):
         reason = " after ".join(filter(None, (waiting, _ending(last_end))))
-        has_log = dig(last_end, "reason") not in _NEVER_RAN
+        has_log = dig(last_end, "reason") not in NEVER_RAN
         return Trouble(
             Symptom.CRASH_LOOP,
             reason,
@@ -162,7 +162,7 @@ def _keeps_crashing(status: Any, *, even_cleanly: bool = False) -> bool:
         return False
     started, finished = moment(end, "startedAt"), moment(end, "finishedAt")
     # One that never ran is said to have started in 1970.
-    return dig(end, "reason") in _NEVER_RAN or not (started and finished and finished - started > _SOUND_RUN)
+    return dig(end, "reason") in NEVER_RAN or not (started and finished and finished - started > _SOUND_RUN)
 
 
 def _latest(*moments: datetime | None) -> datetime | None:

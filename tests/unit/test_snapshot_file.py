@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from dev.fleet_objects import operand_pod, waiting
 from gpuconfig.settings.config import Config
 from gpulabels import agent, controller, repair, rollout
 from gpuwarden.evidence.known_messages import cause_of
 from gpuwarden.evidence.log_lines import line_that_matters
 from gpuwarden.evidence.masking import masked
-from gpuwarden.objects.kinds import NODES
+from gpuwarden.objects.kinds import NODES, PODS
 from gpuwarden.sources.snapshot.allow_list import AllowList
 from gpuwarden.sources.snapshot.format import snapshot_in
 from gpuwarden.sources.snapshot.replay import SnapshotSource
@@ -19,6 +20,7 @@ from tests.support.fleet import assert_one_line, changed, gpuwarden, kubectl_lis
 from tests.support.stack import bare_node, items_of
 
 NODE = bare_node("a", offers={"nvidia.com/gpu": 8})
+FROM_THE_LOG = {"terminationMessagePolicy": "FallbackToLogsOnError"}
 # As the first release that had the command wrote it.
 FIRST = {
     "kind": "GpuwardenSnapshot",
@@ -103,6 +105,26 @@ def test_each_of_our_annotations_on_a_node_is_kept_or_known_to_be_unread():
     node = changed(NODE, metadata={"annotations": dict.fromkeys(keys, '{"version":1,"gpus":[{"uuid":"G"}]}')})
     kept = AllowList(None, Config(), Config().writer_table).kept(NODES, node)["metadata"]["annotations"]
     assert keys - set(kept) == {"gpuwarden.dev/owned-labels", "nfd.node.kubernetes.io/feature-labels"}
+
+
+@pytest.mark.parametrize(
+    ("owner", "container", "reason", "with_logs", "is_kept"),
+    [
+        ("DaemonSet", FROM_THE_LOG, "Error", False, False),
+        ("DaemonSet", {"terminationMessagePath": "/var/log/installer.log"}, "Error", False, False),
+        ("DaemonSet", FROM_THE_LOG, "Error", True, True),
+        ("Job", FROM_THE_LOG, "Error", True, False),
+        ("DaemonSet", FROM_THE_LOG, "StartError", False, True),
+        ("DaemonSet", {"terminationMessagePath": "/dev/termination-log"}, "Error", False, True),
+    ],
+)
+def test_the_end_of_a_log_in_a_status_is_a_log(owner, container, reason, with_logs, is_kept):
+    end = {"terminated": {"exitCode": 1, "reason": reason, "message": "one line\nthe last line"}}
+    pod = operand_pod("driver", "a", main=waiting("CrashLoopBackOff", 9) | {"lastState": end})
+    pod["metadata"]["ownerReferences"] = [{"kind": owner, "name": "its", "controller": True}]
+    pod["spec"]["containers"][0] |= container
+    kept = AllowList(None, Config(), Config().writer_table, with_logs=with_logs).kept(PODS, pod)
+    assert ("the last line" in json.dumps(kept)) is is_kept
 
 
 def test_a_saved_log_line_still_tells_its_cause():

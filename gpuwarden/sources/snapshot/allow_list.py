@@ -109,7 +109,14 @@ _BODIES: Mapping[Resource, Keep] = {
 
 
 class AllowList:
-    def __init__(self, policy: ClusterPolicy | None, of_webhook: Config, writers: WriterTable) -> None:
+    def __init__(
+        self,
+        policy: ClusterPolicy | None,
+        of_webhook: Config,
+        writers: WriterTable,
+        *,
+        with_logs: bool = False,
+    ) -> None:
         """ClusterPolicy and the webhook's config name a ConfigMap and some variables that the checks read."""
         vgpu_variables = extra_variables(
             of_webhook.injection.vgpu_validator_env, policy.spec if policy else None
@@ -117,7 +124,7 @@ class AllowList:
         self._keeps: Mapping[Resource, Keep] = {
             **_BODIES,
             kinds.NODES: _node,
-            kinds.PODS: pod_keeper(writers, list(vgpu_variables)),
+            kinds.PODS: pod_keeper(writers, list(vgpu_variables), with_logs=with_logs),
             kinds.CONFIG_MAPS: lambda each: content_of_map(each, policy),
             kinds.POLICIES: _policy_keeper(list(vgpu_variables)),
         }

@@ -34,6 +34,7 @@ def contents_of(snapshot: Snapshot, unexplained: int) -> Iterator[str]:
         yield "No logs. --logs adds one masked line for each failing container of the GPU stack."
     else:
         yield f"Lines from the logs of the GPU stack, masked: {sum(bool(it.line) for it in snapshot.logs):,}."
+        yield "The end of such a log, masked, where the kubelet has put it into the container's status."
     failed = {each.query.resource for each in snapshot.lists if each.failure}
     failed |= {"logs" for each in snapshot.logs or () if each.failure}
     if failed:

@@ -10,11 +10,11 @@ from gpulabels.preflight import WAIT_ANNOTATION
 from gpuwarden.evidence.masking import MASK, end_of, masked, start_of
 from gpuwarden.objects.failed_pod import Rejection, start_failure_of
 from gpuwarden.objects.pod import OperandPod, Workload
-from gpuwarden.objects.pod_status import MOST_OF_A_MESSAGE, trouble_of
+from gpuwarden.objects.pod_status import MOST_OF_A_MESSAGE, NEVER_RAN, trouble_of
 from gpuwarden.objects.roles import mounts_host
 from gpuwarden.sources.snapshot.fields import Keep, entries, message, only, present
 from gpuwarden.sources.snapshot.variables import OF_THE_PLUGIN, variables
-from kubeio.objects import Json, listed
+from kubeio.objects import Json, container_statuses, controller_of, dig, listed
 from webhook.inject import vgpu
 from webhook.inject.pod import Container
 from webhook.inject.preflight import AGENT_URL, PREFLIGHT_KEY
@@ -30,6 +30,7 @@ _AWAITED = "vgpu-manager-ready"
 # The checks look for these anywhere in a command.
 _MARKS = ("config-manager", _AWAITED, f"/{_AWAITED}")
 _HOOKS = ("startupProbe", "livenessProbe", "readinessProbe", "lifecycle")
+_USUAL_MESSAGE_PATH = "/dev/termination-log"
 
 OWNERS = only("apiVersion kind name controller")
 EXPRESSIONS = only("key operator values")
@@ -67,7 +68,7 @@ POD_TEMPLATE = only(
 )
 
 
-def pod_keeper(writers: WriterTable, vgpu_variables: Collection[str]) -> Keep:
+def pod_keeper(writers: WriterTable, vgpu_variables: Collection[str], *, with_logs: bool) -> Keep:
     """`vgpu_variables` are the names of those that the vGPU validator should have."""
 
     def containers(found: Any) -> list[Json]:
@@ -89,7 +90,7 @@ def pod_keeper(writers: WriterTable, vgpu_variables: Collection[str]) -> Keep:
 
     def keep(pod: Json) -> Json:
         kept: Json = only(metadata=_METADATA, spec=spec)(pod)
-        return kept | {"status": _status(pod, writers)}
+        return kept | {"status": _status(pod, writers, with_logs)}
 
     return keep
 
@@ -146,13 +147,36 @@ def _argument(program: str, word: str) -> str:
     return word.partition("=")[0] if program in _TAKEN_OVER and word.startswith("-") else MASK
 
 
-def _status(pod: Json, writers: WriterTable) -> Json:
-    """A container's message may be the end of its log, so one stays only if a finding would quote it."""
+def _ends_of_logs(pod: Json) -> set[str]:
+    """The messages that the kubelet may have taken from a container's log."""
+    tailed = {
+        dig(each, "name")
+        for kind in ("initContainers", "containers")
+        for each in listed(pod, "spec", kind)
+        if dig(each, "terminationMessagePolicy") == "FallbackToLogsOnError"
+        or dig(each, "terminationMessagePath") not in (None, _USUAL_MESSAGE_PATH)
+    }
+    statuses = (each for each in container_statuses(pod) if dig(each, "name") in tailed)
+    ends = (dig(each, state, "terminated") for each in statuses for state in ("state", "lastState"))
+    return {str(dig(end, "message")) for end in ends if end and dig(end, "reason") not in NEVER_RAN}
+
+
+def _may_be_a_job(pod: Json, writers: WriterTable) -> bool:
+    """A job too can select a deploy label."""
+    return dig(controller_of(pod), "kind") != "DaemonSet" and OperandPod.of(pod, writers).role is None
+
+
+def _status(pod: Json, writers: WriterTable, with_logs: bool) -> Json:
+    """A message stays only if a finding would quote it."""
     rejection, is_broken_part = Rejection.of(pod), _is_broken_part(pod, writers)
     trouble = trouble_of(pod) if is_broken_part else None
     quoted = {start_failure_of(pod), rejection and rejection.message, trouble and trouble.message}
+    may_hold_logs = with_logs and is_broken_part and not _may_be_a_job(pod, writers)
+    withheld = set() if may_hold_logs else _ends_of_logs(pod)
 
     def if_quoted(text: Any) -> str | None:
+        if str(text) in withheld:
+            return None
         cuts = (cut(str(text), MOST_OF_A_MESSAGE) for cut in (start_of, end_of))
         return message(next((each for each in cuts if each and each in quoted), None))
 

@@ -45,7 +45,7 @@ def take_snapshot(
     snapshot = Snapshot(
         datetime.now(UTC), version("gpuwarden"), [], operator_namespace, own_namespace, logs, {}, []
     )
-    allowed = _allow_list(cluster, config, own_namespace)
+    allowed = _allow_list(cluster, config, own_namespace, with_logs)
     recorder = _Recorder(snapshot, cluster, allowed, config, progress)
     reader = FleetReader(recorder, config, reads_logs=with_logs)
     fleet = reader.fleet()
@@ -58,12 +58,12 @@ def take_snapshot(
     return snapshot
 
 
-def _allow_list(cluster: Source, config: Config, own_namespace: str | None) -> AllowList:
+def _allow_list(cluster: Source, config: Config, own_namespace: str | None, with_logs: bool) -> AllowList:
     policy = None
     with suppress(ApiError):
         policy = ClusterPolicy.active(cluster.items(POLICIES))
     of_webhook = webhooks_config(Installation(cluster, own_namespace), config)
-    return AllowList(policy, of_webhook or config, config.writer_table)
+    return AllowList(policy, of_webhook or config, config.writer_table, with_logs=with_logs)
 
 
 def _neediest_first(fleet: Fleet, recorder: "_Recorder") -> list[str]:
