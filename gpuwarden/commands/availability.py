@@ -32,7 +32,7 @@ def _month(text: str) -> date:
     "--since",
     type=span_up_to(_KEPT),
     metavar="SPAN",
-    help="How far back to look. The day in which it begins counts whole, in UTC. Default: 30d.",
+    help="How far back to look. The day in which it begins counts whole, in UTC. Default: 30d. At most 393d.",
 )
 @click.option(
     "--month", type=_month, metavar="YYYY-MM", help="One calendar month in UTC, in place of --since."

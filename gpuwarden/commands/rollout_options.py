@@ -148,7 +148,8 @@ def terms_options(command: Command) -> Command:
         metavar="N|N%",
         callback=_count_or_share,
         show_default=True,
-        help="How many of the nodes may be out of service, for any cause.",
+        help="How many of the nodes may be out of service, for any cause. "
+        "A share is rounded down, to no less than one.",
     )
     @_time_option(
         "--wait", "1h", "A closed node that still has jobs after this is reopened, and tried later."

@@ -35,7 +35,10 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--interval", type=Seconds(), default=30, help="The time between probes.")
 @click.option("--stuck-after", type=Seconds(), default=1800, help="The age at which a pause is stuck.")
 @click.option(
-    "--heartbeat", type=Seconds(), default=HEARTBEAT_SECONDS, help="The longest gap between writes."
+    "--heartbeat",
+    type=Seconds(),
+    default=HEARTBEAT_SECONDS,
+    help="The longest gap between writes. Do not raise it, or `audit` calls the agent silent.",
 )
 @click.option("--settle", type=Seconds(), default=10, help="How long writes wait after a vGPU or CC change.")
 @click.option(

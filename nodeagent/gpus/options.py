@@ -38,7 +38,12 @@ def probe_options(command: F) -> F:
             default="/sys",
             help="Where sysfs is mounted.",
         ),
-        click.option("--nvml-timeout", type=Seconds(), default=30, help="The deadline of each NVML call."),
+        click.option(
+            "--nvml-timeout",
+            type=Seconds(),
+            default=30,
+            help="The deadline of each NVML call. Opening or closing a session gets four times as long.",
+        ),
     ]
     return _with_options(command, options)
 
