@@ -105,7 +105,7 @@ class MemoryPool:
             model.step()
         self.most_closed = max(self.most_closed, len(self.held))
 
-    def views(self) -> list[NodeView]:
+    def views(self) -> Sequence[NodeView]:
         return fleet_of(self.fleet.cache.snapshot(), self.fleet.config, self.fleet.now.wall).views
 
     def agree_to(self, proposal: Proposal) -> None:
