@@ -146,7 +146,7 @@ class AuditRule(Rule):
     GPU_WARNING = ("gpu-warning", None, _WARNING,
         "`GPUHealthy` is True, and the agent warns of something")
     GPU_TO_REPLACE = ("gpu-to-replace", None, _FAULT,
-        "A card has shown a lasting flag. A warning for three failures of its own in 28 days")
+        "A card has shown a fault that it stores itself. A warning for three failures of its own in 28 days")
     OPERANDS_STUCK = ("operands-stuck", None, _FAULT,
         "`GPUOperandsStuck` is True. A warning if only a driver manager that is at work holds the node")
     AGENT_MISSING = ("agent-missing", None, _WARNING,

@@ -98,6 +98,12 @@ class LazyGroup(click.Group):
                 setattr(sys, name, PipeEnd(stream))
         return super().main(*arguments, **options)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """click's own cuts each summary off at the end of the line."""
+        commands = ((name, self.get_command(ctx, name)) for name in self.list_commands(ctx))
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, each.get_short_help_str(200)) for name, each in commands if each])
+
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
         """click's own would import every subcommand for its summary."""
         from click.shell_completion import CompletionItem

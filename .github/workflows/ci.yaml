@@ -22,4 +22,6 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
+      # Some tests give a process its own user namespace, and skip where that is forbidden.
+      - run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

@@ -11,7 +11,7 @@ from dev.playground.gpu_node import cards_of
 _GPU, _OFF_THE_BUS = 3, 79
 
 
-@click.command()
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("node")
 @click.pass_obj
 def fail_gpu(nodes: Path, node: str) -> None:

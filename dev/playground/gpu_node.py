@@ -9,7 +9,7 @@ from dev import machines
 from dev.control_plane import NODES, ControlPlane
 from dev.nvml import Gpu, StandIn, h100s
 from dev.operator_objects import MIG_LAYOUTS
-from dev.playground.gpu_operator import NAMESPACE
+from dev.playground.gpu_operator import NAMESPACE, PLUGIN_APP
 from dev.races.changes import MIG_STATE, SITES, Work
 from dev.races.gpu_pool import GPUS
 from dev.races.writers import MIG_CONFIG, Intent, Snapshot
@@ -74,7 +74,7 @@ class GpuNode:
     def _offer(self) -> None:
         """As the device plugin and GPU Feature Discovery do."""
         made = {f"nvidia.com/mig-{name}": each * GPUS for name, each in MIG_LAYOUTS[self._layout].items()}
-        has_plugin = bool(_pods_of("nvidia-device-plugin", self._pods))
+        has_plugin = bool(_pods_of(PLUGIN_APP, self._pods))
         counts = (made or {"nvidia.com/gpu": GPUS}) if has_plugin else {}
         old = {key: each for key, each in self._node["status"]["allocatable"].items() if "nvidia.com/" in key}
         new = dict.fromkeys(old, "0") | {key: str(each) for key, each in counts.items()}
@@ -96,7 +96,7 @@ class GpuNode:
         seen: Snapshot = {}
         for step in _MIG_CHANGE.first_run:
             if step is Work.BEGINS:
-                while _pods_of("nvidia-device-plugin", self._pods):
+                while _pods_of(PLUGIN_APP, self._pods):
                     yield
             elif isinstance(step, Work):
                 self._layout = layout

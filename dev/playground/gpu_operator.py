@@ -9,12 +9,13 @@ from kubeio.objects import Json
 NAMESPACE = "gpu-operator"
 # As on a cloud's GPU nodes. It keeps the controller off them, where its pod would hold up a repair.
 GPU_TAINT = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
+PLUGIN_APP = "nvidia-device-plugin-daemonset"
 _APPS = f"/apis/apps/v1/namespaces/{NAMESPACE}"
 _POLICY: Json = {"mig": {"strategy": "mixed"}, "migManager": {"config": {"name": "layouts"}}}
 
 
 def _workload(name: str, pod: Json) -> Json:
-    labels = {"app": name}
+    labels = {"app": PLUGIN_APP if name == "nvidia-device-plugin" else name}
     template = {"metadata": {"labels": labels}, "spec": pod}
     return {
         "metadata": {"name": name, "labels": labels},

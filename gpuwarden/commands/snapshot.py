@@ -35,7 +35,8 @@ def snapshot(
 ) -> None:
     """Save what status, audit and explain NODE read, for a bug report. Changes nothing in the cluster.
 
-    With -f FILE they then give the result that they would have given on the cluster. The file holds only
+    `gpuwarden status -f FILE` and the other two then give the result that they gave on the cluster.
+    The file holds only
     the fields that the checks read, and says what those are.
 
     Exits 2 if it could not look, or could not write the file.

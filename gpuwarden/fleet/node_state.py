@@ -187,7 +187,8 @@ def _by_supply(view: NodeFacts) -> tuple[NodeState, str]:
             if view.broken_link
             else (NodeState.UNKNOWN, "its resources are not known")
         )
-    if not view.broken_link and (chain.may_offer_soon or view.is_new or view.is_just_relabelled):
+    is_stuck = view.broken_link or any(hold.is_abandoned for hold in view.holds)
+    if not is_stuck and (chain.may_offer_soon or view.is_new or view.is_just_relabelled):
         return NodeState.STARTING, fault or "it is starting"
     if supply.resources:
         return NodeState.PARTLY_SERVING, of_link(view.broken_link, view).cause if view.broken_link else guess(

@@ -180,7 +180,7 @@ def print_story(console: Console, card: FailedCard) -> None:
     if card.replacement:
         console.print(plain(f"Replace this card: {card.replacement}.", style="bold red"))
     else:
-        rule = f"a lasting flag, or {REPEATS} episodes of its own in {WITHIN.days} days"
+        rule = f"a fault that the card itself stores, or {REPEATS} episodes of its own in {WITHIN.days} days"
         is_lapsed = card.repeats >= REPEATS
         why = f"it has not failed for {QUIET.days} days" if is_lapsed else f"that takes {rule}"
         console.print(plain(f"No ground to replace this card now: {why}.", style="bold"))

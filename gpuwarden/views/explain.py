@@ -80,7 +80,7 @@ def _summary(name: str, service: Service) -> str:
     if supply.kept_back:
         resources += f", and its plugin was told to keep {supply.kept_back} back"
     joint = "because" if service.state is NodeState.PARTLY_SERVING else "but"
-    verb = "still offers" if service.state is NodeState.DEGRADED else "serves"
+    verb = "still offers" if service.state in (NodeState.DEGRADED, NodeState.FAILED) else "serves"
     return f"{name} {verb} {share}{gpus}, as {resources}" + (
         f", {joint} {service.cause}." if service.cause else "."
     )

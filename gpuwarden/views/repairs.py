@@ -64,7 +64,8 @@ def repair_in_brief(repair: Json) -> str:
 
 def print_repairs(console: Console, repairs: Sequence[Json], cures: Cures) -> None:
     if not repairs:
-        say(console, "No node is in repair. Under the mode report, `gpuwarden report` says which would be.")
+        hint = "If repairs are not enforced, `gpuwarden report` says which would be."
+        say(console, f"No node is in repair. {hint}")
         return
     rows = table("Node", "Stage", "Since", "Attempts", "Waits for")
     for each in repairs:

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dev.fleet_objects import operand_pods, serving_node, waiting
+from dev.fleet_objects import LONG_AGO, operand_pods, serving_node, waiting
 from dev.operator_objects import cluster_policy
 from tests.support.fleet import changed, first_line, gpuwarden, kubectl_list
 
@@ -115,3 +115,12 @@ def test_gpus_on_offer_over_a_broken_driver_or_plugin_are_not_called_served(oper
         "1 of 1 GPU node serving, 8 of 8" if cell == "#" else "0 of 1 GPU node serving, 0 of 8"
     )
     assert line in first_line(*objects)
+
+
+def test_a_new_node_whose_pause_is_abandoned_is_not_called_starting():
+    node = serving_node("new", {"nvidia.com/gpu.deploy.device-plugin": "paused-for-driver-upgrade"}, {})
+    del node["metadata"]["creationTimestamp"]
+    node["status"]["conditions"][0] |= dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), LONG_AGO)
+    fleet = kubectl_list(node, *operand_pods("new", device_plugin=None), cluster_policy({}))
+    [member] = status("-o", "json", fleet=fleet)["pools"][0]["members"]
+    assert (member["state"], member["cause"]) == ("not-serving", "the driver manager has abandoned its pause")
