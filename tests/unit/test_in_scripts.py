@@ -39,7 +39,9 @@ def run(*arguments, fleet=FLEET, **options):
 
 
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
-def test_h_gives_the_help_and_each_flag_has_some(words):
+def test_h_gives_the_help_and_each_flag_has_some(words, monkeypatch):
+    # click keeps it from the first call, which another test may have made without the group.
+    monkeypatch.setattr(COMMANDS[words], "_help_option", None)
     root = AGENT if words[0] == "gpuwarden-agent" else COMMANDS[("gpuwarden",)]
     short, long = (CliRunner().invoke(root, [*words[1:], flag]) for flag in ("-h", "--help"))
     assert (short.exit_code, short.stdout) == (0, long.stdout)
