@@ -37,6 +37,10 @@ VALUES = {
 def repairing(reboot, cluster, release, tmp_path):
     (values := tmp_path / "values.json").write_text(json.dumps(VALUES))
     release.uninstall()
+    # The other tests have failed this card so often that its history would say to replace it.
+    cluster.kubectl(
+        "-n", release.namespace, "delete", "configmap", "-l", "app.kubernetes.io/component=history"
+    )
     release.install()
     release.upgrade(f"--values={values}")
     with controller_beside(cluster, release, tmp_path) as process:

@@ -13,6 +13,7 @@ from tests.support.live_cluster import eventually, steady_writes
 from tests.support.live_release import KERNEL_LOG, TIMEOUT
 
 PAUSE = "paused-for-mig-change"
+LATER_FIELDS = {"serial", "partNumber", "vbios"}
 
 
 @pytest.fixture
@@ -48,6 +49,12 @@ def containers(pod):
     return {each["name"]: (each["containerID"], each["restartCount"]) for each in statuses}
 
 
+def as_released(inventory):
+    """Without the fields that later releases add."""
+    cards = [{key: each[key] for key in each.keys() - LATER_FIELDS} for each in inventory["gpus"]]
+    return inventory | {"gpus": cards}
+
+
 def test_an_upgrade_and_a_rollback_fail_no_call_end_no_pod_and_lose_nothing(
     cluster, release, old_install, gpu_node, jobs, images, label, stale_write, admins_write
 ):
@@ -70,7 +77,7 @@ def test_an_upgrade_and_a_rollback_fail_no_call_end_no_pod_and_lose_nothing(
         metadata = cluster.admin.get(f"{NODES}/{gpu_node.name}")["metadata"]
         return {
             "authority": (secret["data"], release.ca_bundle()),
-            "inventory": json.loads(metadata["annotations"]["gpuwarden.dev/gpus"]),
+            "inventory": as_released(json.loads(metadata["annotations"]["gpuwarden.dev/gpus"])),
             "labels": {key: value for key, value in metadata["labels"].items() if "gpuwarden.dev/" in key},
             "pause": pause_began(),
         }
@@ -108,10 +115,12 @@ def test_an_upgrade_and_a_rollback_fail_no_call_end_no_pod_and_lose_nothing(
         new_values = f"--set=image.tag={ours.rpartition(':')[2]},agent.extraArgs={{--kmsg={KERNEL_LOG}}}"
         assert change("upgrade", str(CHART), "--reuse-values", new_values) == ours
         assert release.pod_names("controller")
-        assert (stored(), running()) == (before, pods)
+        assert stored() == before
+        assert running() == pods
 
         assert change("rollback", "1").endswith(f":{COMMIT}")
-        assert (stored(), running()) == (before, pods)
+        assert stored() == before
+        assert running() == pods
 
         label({"device-plugin.config": "mps"})
         plugin = cluster.ready_pod(operands, "app=nvidia-device-plugin")
