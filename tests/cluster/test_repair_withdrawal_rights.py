@@ -1,8 +1,6 @@
-"""A request for a reboot can still be withdrawn after the upgrade that takes away the right to make one."""
+"""A request for a reboot can still be withdrawn after an upgrade straight to a trial."""
 
 from datetime import UTC, datetime
-
-import pytest
 
 from dev.control_plane import NODES
 from dev.controller import enforcing
@@ -20,15 +18,7 @@ NOW = datetime.now(UTC).replace(microsecond=0)
 ASKING = enforcing(repair={"label": REBOOT})
 
 
-@pytest.mark.parametrize(
-    ("name", "later"),
-    [
-        ("trial", ASKING | {"trial": True}),
-        ("defaults", {}),
-        ("relabelled", enforcing(repair={"label": {"example.com/other": "true"}})),
-    ],
-)
-def test_the_next_revision_may_withdraw_it_and_the_one_after_may_not(own_plane, name, later):
+def test_in_a_trial_the_controller_may_withdraw_a_request_and_may_not_ask(own_plane):
     def is_stored(patch_of):
         node = Node.of(machine.read())
         try:
@@ -43,6 +33,7 @@ def test_the_next_revision_may_withdraw_it_and_the_one_after_may_not(own_plane, 
     def withdraw(node):
         return withdrawing_patch(node, NOW)
 
+    name = "gpu-1"
     (machine := Machine(own_plane, name)).join({})
     machine.report("reboot")
     own_plane.admin.patch(f"{NODES}/{name}", {"spec": {"taints": [CLOSED]}})
@@ -51,11 +42,7 @@ def test_the_next_revision_may_withdraw_it_and_the_one_after_may_not(own_plane, 
         controller = Client(str(own_plane.write_kubeconfig({"token": token})))
         wait_until(lambda: is_stored(ask), "the right to ask")
 
-        helm_install(own_plane, later, "--reset-values")
+        helm_install(own_plane, ASKING | {"trial": True})
         assert is_stored(withdraw)
         assert (is_asked(machine.read()), REBOOT.keys() & own_plane.labels(name).keys()) == (False, set())
         assert not is_stored(ask)
-
-        helm_install(own_plane, later, "--reset-values")
-        own_plane.admin.patch(f"{NODES}/{name}/status", ask(Node.of(machine.read())), PatchType.STRATEGIC)
-        assert not is_stored(withdraw)

@@ -8,7 +8,9 @@ from gpuwarden.cli import main
 
 
 def run(kubeconfig, *arguments):
-    return CliRunner().invoke(main, [*arguments, f"--kubeconfig={kubeconfig}"], catch_exceptions=False)
+    """As into a pipe. pytest's workers may inherit a COLUMNS."""
+    words = [*arguments, f"--kubeconfig={kubeconfig}"]
+    return CliRunner().invoke(main, words, env={"COLUMNS": None}, catch_exceptions=False)
 
 
 def in_json(kubeconfig, *arguments):

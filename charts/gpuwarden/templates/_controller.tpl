@@ -23,23 +23,9 @@ too. `enabled` is resolved, and `modes` holds the mode in force for each feature
 {{- $_ := set $modes $feature (ternary "report" $mode (and (eq $mode "enforce") (not (empty $.Values.trial)))) -}}
 {{- end -}}
 {{- $_ := set $values "modes" $modes -}}
+{{- /* A request for a reboot may still stand once repair is no longer enforced, or a trial has begun. */ -}}
+{{- $_ := set $values "withdraws" (or (eq $modes.quarantine "enforce") (eq $settings.repair.mode "enforce")) -}}
 {{- toYaml (set $values "settings" $settings) -}}
-{{- end -}}
-
-{{/* Not empty if the controller may have to withdraw a request for a reboot. Then it is a JSON list of the labels
-that it may take off with one, each as KEY=VALUE. A request outlasts the values that allowed it, so the revision
-that is being replaced counts too. `helm template` cannot see that one. */}}
-{{- define "gpuwarden.withdrawals" -}}
-{{- $controller := include "gpuwarden.controller" . | fromYaml -}}
-{{- $sets := ternary (list $controller.settings.repair.label) list (eq $controller.modes.quarantine "enforce") -}}
-{{- $former := lookup "apps/v1" "Deployment" .Release.Namespace (include "gpuwarden.controllerName" .) -}}
-{{- if eq (dig "metadata" "labels" "gpuwarden.dev/repair" "" $former) "enforce" -}}
-{{- $config := dig "spec" "template" "metadata" "annotations" "gpuwarden.dev/config" "" $former | fromYaml -}}
-{{- $sets = append $sets (dig "controller" "repair" "label" dict $config) -}}
-{{- end -}}
-{{- $labels := list -}}
-{{- range $sets }}{{ range $key, $value := . }}{{ $labels = append $labels (print $key "=" $value) }}{{ end }}{{ end -}}
-{{- if $sets }}{{ toJson (uniq $labels) }}{{ end -}}
 {{- end -}}
 
 {{/* What `audit`, `doctor` and `cleanup` read from its Deployment and its pods. */}}

@@ -3,8 +3,8 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [list, watch{{ if has "enforce" (values $modes) }}, patch{{ end }}]
-{{- /* Also once repair is no longer enforced, since a request may still stand. Its policy then lets it only withdraw. */}}
-{{- if include "gpuwarden.withdrawals" . }}
+{{- /* Unless repair is enforced, its policy lets it only withdraw a request. */}}
+{{- if (include "gpuwarden.controller" . | fromYaml).withdraws }}
 - apiGroups: [""]
   resources: [nodes/status]
   verbs: [patch]

@@ -1,8 +1,7 @@
 {{- /* RBAC can only let the controller patch the whole status of every node, with its labels and annotations.
 This narrows it to a repair's record and request. */}}
 {{- $controller := include "gpuwarden.controller" . | fromYaml }}
-{{- $withdrawn := include "gpuwarden.withdrawals" . }}
-{{- if and $controller.enabled $withdrawn }}
+{{- if and $controller.enabled $controller.withdraws }}
 {{- $labels := list }}
 {{- range $key, $value := $controller.settings.repair.label }}
 {{- $labels = append $labels (print $key "=" $value) }}
@@ -51,7 +50,7 @@ spec:
         variables.changedLabels.filter(k, !(
           (variables.asks && k + '=' + variables.sentLabels[?k].orValue('?') in {{ toJson $labels }}) ||
           (size(variables.sentRequest) == 0 &&
-            k + '=' + variables.liveLabels[?k].orValue('?') in {{ $withdrawn }})))
+            k + '=' + variables.liveLabels[?k].orValue('?') in {{ toJson $labels }})))
   validations:
     {{- if eq $controller.modes.repair "enforce" }}
     - expression: |-
