@@ -30,6 +30,7 @@ Params = Mapping[str, str | int]
 Decode = Callable[[bytes | bytearray], Json | None]
 
 JSON = "application/json"
+TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 

@@ -10,10 +10,10 @@ import click
 from click.shell_completion import BashComplete, add_completion_class, get_completion_class
 
 from gpuwarden.sources.target import ClusterTarget
+from kubeio.client import TABLE
 from kubeio.objects import NODES, listed
 
 _PATIENCE = 3.0
-_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 # bash would expand anything else.
 _NODE_NAME = re.compile(r"[a-z0-9.-]+")
 
@@ -71,6 +71,6 @@ def complete_nodes(context: click.Context, _parameter: click.Parameter, typed: s
 def _node_names(target: ClusterTarget) -> list[str]:
     """A table from the server's cache is a small share of the nodes themselves."""
     with suppress(Exception):
-        table = target.client().get(NODES, {"resourceVersion": "0", "includeObject": "None"}, accept=_TABLE)
+        table = target.client().cached_list(NODES, {"includeObject": "None"}, accept=TABLE)
         return list(filter(_NODE_NAME.fullmatch, (row["cells"][0] for row in listed(table, "rows"))))
     return []

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from gpuwarden.objects.kinds import PODS, Resource, Source
 from gpuwarden.objects.lean_kinds import LEAN_DECODERS
 from gpuwarden.objects.pod_row import PodRow, rows_in
-from kubeio.client import Client, Params
+from kubeio.client import TABLE, Client, Params
 from kubeio.errors import ApiError, UnreachableError
 from kubeio.objects import Json
 
@@ -15,7 +15,6 @@ _MOST_LOG_BYTES = 256 * 2**10
 _LOG_SECONDS = 5
 # One on each node of the largest cluster, which is some 60 MiB.
 _MOST_PODS_IN_ONE_ANSWER = 5000
-_TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 
 
 class ClusterSource(Source):
@@ -58,7 +57,7 @@ class ClusterSource(Source):
         """From the cache, at a hundredth of the pods' size. None if the server has no such table."""
         query = {**_query(labels, fields), "includeObject": "None"}
         try:
-            return rows_in(self.client.cached_list(PODS.path("v1", namespace), query, accept=_TABLE))
+            return rows_in(self.client.cached_list(PODS.path("v1", namespace), query, accept=TABLE))
         except ApiError as error:
             if error.status == 406:
                 return None

@@ -62,9 +62,10 @@ class _PodSketches:
         self._nodes = len({row.node for row in rows})
         if self._are_many({row.node for row in rows if not _is_plain(row)}):
             return None
-        left, sampled = {row.name: row for row in rows}, set[str]()
-        while len(sampled) < _MOST_SAMPLED_NODES and (row := next(filter(_is_plain, left.values()), None)):
-            sampled.add(row.node)
+        left = {row.name: row for row in rows}
+        for _ in range(_MOST_SAMPLED_NODES):
+            if (row := next(filter(_is_plain, left.values()), None)) is None:
+                break
             self._sample(row.node, left)
         if self._are_many(odd := {row.node for row in left.values()}):
             return None
