@@ -1,6 +1,6 @@
 """Decodes a long list one object at a time, and skips the parts of each that nothing reads.
 
-A whole page decoded at once takes ten times its size in memory, and twice as long to decode and free.
+A whole page decoded at once takes far more memory, and longer to decode and free.
 """
 
 from collections.abc import Iterator, Sequence

@@ -25,7 +25,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure_logging() -> None:
-    # Our lines name no source file, thread or process, and looking those up is a fifth of a line's cost.
+    # Our lines name no source file, thread or process, so none need be looked up.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()

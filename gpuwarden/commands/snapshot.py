@@ -36,8 +36,7 @@ def snapshot(
     """Save what status, audit and explain NODE read, for a bug report. Changes nothing in the cluster.
 
     `gpuwarden status -f FILE` and the other two then give the result that they gave on the cluster.
-    The file holds only
-    the fields that the checks read, and says what those are.
+    The file holds only the fields that the checks read, and says what those are.
 
     Exits 2 if it could not look, or could not write the file.
     """

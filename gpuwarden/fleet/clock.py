@@ -17,7 +17,7 @@ class Clock:
 
     def is_recent(self, *moments: datetime | None, within: timedelta = GRACE) -> bool:
         """A node or pod without a timestamp gets no grace."""
-        for each in moments:  # noqa: SIM110 (A generator takes thrice as long, and every pod comes here.)
+        for each in moments:  # noqa: SIM110 (A generator is slower, and every pod comes here.)
             if each and self.now - each < within:
                 return True
         return False

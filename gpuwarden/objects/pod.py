@@ -35,7 +35,7 @@ REQUIRED_TERMS = (
 class OperandPod(msgspec.Struct, frozen=True, gc=False):
     """Any pod of a namespace that holds operands, or that asks for preflight.
 
-    A struct is made in a tenth of a frozen dataclass's time.
+    A struct is quicker to make and to copy than a frozen dataclass.
     """
 
     name: str
